@@ -1,0 +1,161 @@
+"""Pairs the tool calls that models asked for with the steps that ran, and infers the rest."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from backtrail.assemble.conversation import Said
+from backtrail.jsontext import as_text, loads_or_text
+from backtrail.model.messages import ToolCall
+from backtrail.model.run import Attempt, Line, Run, Step
+
+_MAX_CANDIDATES = 256
+"""How many unpaired steps after a reply are tried for its calls, which keeps pairing linear."""
+
+
+class _Request:
+    """One call in a model's reply."""
+
+    def __init__(self, call: ToolCall, asker: Step, position: int) -> None:
+        self.call = call
+        self.asker = asker
+        self.position = position
+        self.answer: Said | None = None
+        self.step: Step | None = None
+
+
+def pair_tool_calls(run: Run, conversation: list[Said]) -> None:
+    """Add the inferred steps, number every step, and write the transcript."""
+    requests = _requests(conversation)
+    _pair(requests, run.tool_steps)
+    for request in requests:
+        if request.step is None and _may_have_run(request):
+            request.step = _infer(request)
+            run.steps.append(request.step)
+    run.steps.sort(key=lambda step: step.started_at or 0)
+    for number, numbered in enumerate(run.steps, 1):
+        numbered.number = number
+
+    producers = {}
+    for request in requests:
+        if step := request.step:
+            step.requested_by, step.call_id = request.asker.number, step.call_id or request.call.id
+            if request.answer:
+                producers[id(request.answer)] = step
+                step.message_index = request.answer.message.source_index
+            else:
+                step.message_index = request.asker.message_index
+    steps = (said.step or producers.get(id(said)) for said in conversation)
+    run.transcript = [
+        Line(said.message, step.number if step else None)
+        for said, step in zip(conversation, steps, strict=True)
+    ]
+
+
+def _requests(conversation: list[Said]) -> list[_Request]:
+    """Every requested call, with the result that was sent back for it."""
+    requests: list[_Request] = []
+    by_id: dict[str | None, list[_Request]] = defaultdict(list)
+    latest: list[_Request] = []
+    for said in conversation:
+        message = said.message
+        if said.step and message.tool_calls:
+            latest = [_Request(call, said.step, position) for position, call in enumerate(message.tool_calls)]
+            requests += latest
+            # Some models reuse ids from turn to turn, so the newest request for an id comes first.
+            for request in reversed(latest):
+                by_id[request.call.id].append(request)
+        elif message.role == "tool":
+            same_id = by_id[message.tool_call_id] if message.tool_call_id else []
+            waiting = (
+                [same_id.pop()] if same_id else [r for r in latest if message.name in (None, r.call.name)]
+            )
+            if answered := next((request for request in waiting if request.answer is None), None):
+                answered.answer = said
+    return requests
+
+
+def _pair(requests: list[_Request], captured: list[Step]) -> None:
+    """By call id, or else by turn and arguments."""
+    starts = [step.started_at or 0 for step in captured]
+    taken: set[str] = set()
+    for fits in _TESTS:
+        for request in requests:
+            if request.step is not None:
+                continue
+            first = bisect_left(starts, request.asker.started_at or 0)
+            last = bisect_left(starts, request.answer.ts) if request.answer else len(starts)
+            for step in captured[first : min(last, first + _MAX_CANDIDATES)]:
+                if step.id not in taken and fits(request, step):
+                    request.step = step
+                    taken.add(step.id)
+                    break
+
+
+def _same_name(request: _Request, step: Step) -> bool:
+    names = (step.name, step.attrs.get("function", ""))
+    return _simplified(request.call.name) in map(_simplified, names)
+
+
+def _simplified(name: str) -> str:
+    """Providers allow no dot in a name, so the model may know `map.route` as `map_route`."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _passes_on(request: _Request, step: Step) -> bool:
+    """Whether the step got every value that the model gave, allowing for a loop that converts them."""
+    asked, got = request.call.arguments, step.input
+    if not isinstance(asked, dict) or not isinstance(got, dict):
+        return False
+    return set(map(_loosely, asked.values())) <= set(map(_loosely, [got, *got.values()]))
+
+
+def _loosely(value: Any) -> str:
+    return as_text(value).strip().lower().removesuffix(".0")
+
+
+_TESTS: list[Callable[[_Request, Step], bool]] = [
+    lambda request, step: step.call_id is not None and step.call_id == request.call.id,
+    lambda request, step: _same_name(request, step) and _passes_on(request, step),
+    lambda request, step: bool(step.input) and step.input == request.call.arguments,
+    # The loop reshaped the arguments. The step still ran between this request and its answer.
+    lambda request, step: request.answer is not None and _same_name(request, step),
+]
+
+
+def _may_have_run(request: _Request) -> bool:
+    """A framework's own calls, and structured output forced through a tool, have no body."""
+    if request.answer is not None:
+        answer = request.answer.message
+        return "dispatcher" not in request.asker.attrs or answer.is_error
+    choice = request.asker.prompt.params.get("tool_choice") if request.asker.prompt else None
+    forced = isinstance(choice, dict) and ("function" in choice or "name" in choice)
+    return "dispatcher" not in request.asker.attrs and not forced
+
+
+def _infer(request: _Request) -> Step:
+    asker, answer = request.asker, request.answer
+    step = Step(
+        id=f"{asker.id}.{request.position}",
+        kind="tool",
+        name=request.call.name,
+        parent_id=asker.parent_id,
+        input=request.call.arguments,
+        status="cancelled" if answer is None else "error" if answer.message.is_error else "ok",
+        inferred=True,
+        started_at=asker.ended_at or asker.started_at,
+        attrs={key: asker.attrs[key] for key in ("dispatcher",) if key in asker.attrs},
+    )
+    if answer is not None:
+        step.output = (
+            loads_or_text(answer.message.text)
+            if answer.message.text.startswith(("{", "["))
+            else answer.message.text
+        )
+        # Of several calls in one turn, the traffic shows only their time together.
+        if asker.reply and len(asker.reply.message.tool_calls) == 1:
+            step.ended_at = answer.ts
+    step.attempts = [Attempt(started_at=step.started_at, ended_at=step.ended_at, status=step.status)]
+    return step

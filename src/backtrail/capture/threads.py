@@ -1,0 +1,29 @@
+"""Carries Backtrail's scope, and no other context, into threads."""
+
+from types import ModuleType
+from typing import Any
+
+from backtrail.capture.patching import Function, patch
+from backtrail.record.context import scope_var, using
+
+
+def carrying_scope(function: Function) -> Function:
+    """`function`, made to run in the scope that is current now."""
+    scope = scope_var.get()
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with using(scope):
+            return function(*args, **kwargs)
+
+    return run
+
+
+def install(threading: ModuleType) -> None:
+    @patch(threading.Thread, "start")
+    def _(start: Function) -> Function:
+        def start_in_scope(thread: Any) -> Any:
+            if scope_var.get() is not None:
+                thread.run = carrying_scope(thread.run)
+            return start(thread)
+
+        return start_in_scope

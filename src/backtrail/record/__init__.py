@@ -1,0 +1,1 @@
+"""Recording: the seam that every call passes, and the journal that it writes."""

@@ -1,0 +1,40 @@
+"""The line of the user's own code that led to a call."""
+
+import os
+import sys
+from functools import lru_cache
+from types import FrameType
+
+from backtrail.redact import Redactor
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_EXAMPLES = os.path.join(_PACKAGE, "examples")
+_LIBRARIES = (_PACKAGE, os.path.dirname(os.__file__) + os.sep, "<frozen")
+_NOWHERE: dict[str, str] = {}
+
+
+def call_site(redactor: Redactor) -> dict[str, str]:
+    """The labels `code` and `source`, or none in a thread or task that a library started."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        if _is_users(filename := frame.f_code.co_filename):
+            return describe_site(filename, frame.f_lineno, redactor)
+        frame = frame.f_back
+    return _NOWHERE
+
+
+@lru_cache(maxsize=4096)
+def describe_site(filename: str, line: int, redactor: Redactor) -> dict[str, str]:
+    import linecache
+
+    source = redactor.text(linecache.getline(filename, line).strip())
+    return {
+        "code": redactor.text(f"{filename.removeprefix(os.getcwd() + os.sep)}:{line}"),
+        "source": source[:200],
+    }
+
+
+@lru_cache(maxsize=4096)
+def _is_users(filename: str) -> bool:
+    installed = filename.startswith(_LIBRARIES) or "site-packages" in filename or "dist-packages" in filename
+    return not installed or filename.startswith(_EXAMPLES)

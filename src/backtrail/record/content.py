@@ -1,0 +1,43 @@
+"""What is kept of content: redacted always, and cut down further if the settings say so."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from backtrail import values
+from backtrail.jsontext import dumps, loads
+from backtrail.model.events import NO_BODY
+from backtrail.redact import Redactor
+from backtrail.settings import Settings
+
+PREVIEW_CHARS = 120
+PREVIEW_ITEMS = 20
+
+
+class Content:
+    def __init__(self, settings: Settings) -> None:
+        self.mode = settings.content
+        self.redactor = Redactor(settings)
+
+    def keep(self, data: bytes) -> Raw:
+        """The body to store for the JSON text `data`."""
+        if self.mode == "full":
+            return Raw(self.redactor.json(data))
+        if self.mode == "none":
+            return NO_BODY
+        # Redact first: a secret that was cut in half would no longer be recognised.
+        return Raw(dumps(_preview(loads(self.redactor.json(data)))))
+
+    def labels(self, labels: dict[str, Any]) -> dict[str, Any]:
+        """The user's labels as redacted, plain JSON data."""
+        return dict(values.plain(loads(self.redactor.json(values.dump(labels)))))
+
+
+def _preview(value: Any) -> Any:
+    if isinstance(value, str) and len(value) > PREVIEW_CHARS:
+        return value[:PREVIEW_CHARS] + "…"
+    if isinstance(value, list):
+        return [_preview(item) for item in value[:PREVIEW_ITEMS]]
+    if isinstance(value, dict):
+        return {key: _preview(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,176 @@
+"""Thin drivers that take a function, a coroutine or a generator through one attempt at the seam."""
+
+import time
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from typing import Any, Protocol
+
+from backtrail.record.context import Scope, scope_var, using
+from backtrail.record.seam import Directive
+
+Function = Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_PERFORM = Directive()
+
+
+class Operation(Protocol):
+    """A step, a span or a whole run."""
+
+    scope: Scope
+
+    def begin(self) -> Directive | None: ...
+    def end(self, result: Any, attrs: dict[str, Any] = ...) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    directive = operation.begin()
+    token = scope_var.set(operation.scope)
+    try:
+        if directive is None:
+            result = function(*args, **kwargs)
+        else:
+            wait(directive)
+            result = _altered(directive, _start(directive, function, args, kwargs))
+    except BaseException as error:
+        operation.fail(error)
+        raise
+    finally:
+        scope_var.reset(token)
+    operation.end(result)
+    return result
+
+
+async def drive_async(operation: Operation, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    directive = operation.begin() or _PERFORM
+    try:
+        with using(operation.scope):
+            await wait_async(directive)
+            started = _start(directive, function, args, kwargs)
+            result = _altered(directive, started if directive.instead else await started)
+    except BaseException as error:
+        operation.fail(error)
+        raise
+    operation.end(result)
+    return result
+
+
+def drive_generator(
+    operation: Operation, function: Function, args: Args, kwargs: Kwargs
+) -> Generator[Any, Any, Any]:
+    with _Items(operation) as items:
+        wait(items.directive)
+        started = _start(items.directive, function, args, kwargs)
+        generator = _yield_each(started) if items.directive.instead else started
+        resume, argument = generator.send, None
+        while True:
+            try:
+                item = items.resuming(resume, argument)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, argument = generator.send, (yield items.add(item))
+            except GeneratorExit:
+                items.resuming(generator.close)
+                raise
+            except BaseException as thrown:
+                resume, argument = generator.throw, thrown
+
+
+async def drive_async_generator(
+    operation: Operation, function: Function, args: Args, kwargs: Kwargs
+) -> AsyncGenerator[Any, Any]:
+    with _Items(operation) as items:
+        await wait_async(items.directive)
+        started = _start(items.directive, function, args, kwargs)
+        generator = _yield_each_async(started) if items.directive.instead else started
+        resume, argument = generator.asend, None
+        while True:
+            try:
+                item = await items.resuming_async(resume(argument))
+            except StopAsyncIteration:
+                return
+            try:
+                resume, argument = generator.asend, (yield items.add(item))
+            except GeneratorExit:
+                await items.resuming_async(generator.aclose())
+                raise
+            except BaseException as thrown:
+                resume, argument = generator.athrow, thrown
+
+
+def wait(directive: Directive) -> None:
+    if directive.wait_s:
+        time.sleep(directive.wait_s)
+
+
+async def wait_async(directive: Directive) -> None:
+    if directive.wait_s:
+        import asyncio
+
+        await asyncio.sleep(directive.wait_s)
+
+
+def _start(directive: Directive, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if directive.instead:
+        return directive.instead()
+    if directive.input is None:
+        return function(*args, **kwargs)
+    import inspect
+
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.arguments.update(directive.input)
+    return function(*bound.args, **bound.kwargs)
+
+
+def _altered(directive: Directive, result: Any) -> Any:
+    return directive.alter(result) if directive.alter else result
+
+
+class _Items:
+    """One attempt at a generator. Its scope holds only while the generator itself runs."""
+
+    def __init__(self, operation: Operation) -> None:
+        self._operation = operation
+        self._scope: Any = operation.scope
+        self._items: list[Any] = []
+        self.directive = operation.begin() or _PERFORM
+
+    def __enter__(self) -> "_Items":
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None or isinstance(error, GeneratorExit):
+            self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
+        else:
+            self._operation.fail(error)
+
+    def add(self, item: Any) -> Any:
+        self._items.append(item)
+        return item
+
+    def resuming(self, resume: Function, *arguments: Any) -> Any:
+        with using(self._scope):
+            try:
+                return resume(*arguments)
+            finally:
+                # The generator may be paused inside a span of its own.
+                self._scope = scope_var.get()
+
+    async def resuming_async(self, resumed: Any) -> Any:
+        with using(self._scope):
+            try:
+                return await resumed
+            finally:
+                self._scope = scope_var.get()
+
+
+def _yield_each(items: Iterable[Any]) -> Generator[Any, Any, None]:
+    for item in items:  # noqa: UP028 - `yield from` would pass `send` on to a list's iterator
+        yield item
+
+
+async def _yield_each_async(items: Iterable[Any]) -> AsyncGenerator[Any, Any]:
+    for item in items:
+        yield item

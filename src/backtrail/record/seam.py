@@ -1,0 +1,140 @@
+"""The seam: every attempt at a model call or a tool call, from any library, passes here.
+
+`Call.begin` writes the attempt's start and asks the run's directors what to do. The answer is
+`None` (perform it) or a `Directive`. `end` or `fail` follows. Nothing here does the program's I/O
+or waits: the drivers do. Replay, forks, faults and budgets are directors, so an integration that
+adapts a library to `Call` gets them all.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from backtrail import values
+from backtrail.model.events import CALL_EVENTS, NO_BODY, CallKind
+from backtrail.record import failures
+from backtrail.record.callsite import call_site
+from backtrail.record.context import Scope
+from backtrail.record.ids import new_span_id
+from backtrail.record.pieces import split_object
+
+_NOTHING: dict[str, Any] = {}
+
+
+class Directive(msgspec.Struct, kw_only=True):
+    """What to do about one attempt, other than simply perform it."""
+
+    instead: Callable[[], Any] | None = None
+    """Returns the result or raises the error, and the call is not performed.
+
+    The result of an HTTP call is a `WireResponse`, and that of a generator is a list of its items.
+    """
+    wait_s: float = 0.0
+    """How long to wait first. In async code the wait can be cancelled."""
+    input: Any = None
+    """Perform the call with these keyword arguments changed or, over HTTP, with these bytes as its body."""
+    alter: Callable[[Any], Any] | None = None
+    """Perform the call, and hand the program what this makes of the result."""
+    final: bool = False
+    """This is the step's outcome: no retry or fallback may follow."""
+    labels: dict[str, Any] = {}
+    """Written on the attempt's end, such as `served_from` or `injected`."""
+
+
+class Director:
+    """A policy at the seam. It may raise a `Halt` to stop the program."""
+
+    def direct(self, call: "Call") -> Directive | None:
+        """Decide an attempt that is about to be made. The first director to answer is obeyed."""
+        return None
+
+    def observe(self, call: "Call", attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        """See an attempt end, with the labels and numbers of its last event."""
+
+
+class Call:
+    """One step, through all of its attempts."""
+
+    __slots__ = ("attempt", "attrs", "directive", "kind", "name", "parent", "payload", "recorder", "scope")
+
+    def __init__(
+        self, parent: Scope, kind: CallKind, name: str, payload: bytes, attrs: dict[str, Any]
+    ) -> None:
+        self.parent = parent
+        self.recorder = parent.recorder
+        self.scope = Scope(parent.recorder, new_span_id(), kind)
+        self.kind = kind
+        self.name = name
+        self.payload = payload
+        """The arguments or the request as a JSON object, not yet redacted."""
+        self.attrs = attrs
+        """Redacted labels for the start event."""
+        self.attempt = 0
+        self.directive: Directive | None = None
+
+    def begin(self) -> Directive | None:
+        """Start the next attempt."""
+        recorder = self.recorder
+        self.attempt += 1
+        self.directive = None
+        try:
+            self._write_start()
+        except Exception as error:
+            recorder.swallow(error)
+        for director in recorder.directors:
+            try:
+                self.directive = director.direct(self)
+            except BaseException as halt:
+                self.fail(halt)
+                raise
+            if self.directive is not None:
+                break
+        return self.directive
+
+    def end(self, result: Any, attrs: dict[str, Any] = _NOTHING) -> None:
+        try:
+            self.finish(attrs, _NOTHING, self.recorder.content.keep(values.dump(result)))
+        except Exception as error:
+            self.recorder.swallow(error)
+
+    def fail(self, error: BaseException) -> None:
+        try:
+            attrs, body = failures.describe(error, self.recorder.content)
+            self.finish(attrs, _NOTHING, body)
+        except Exception as bug:
+            self.recorder.swallow(bug)
+
+    def finish(self, attrs: dict[str, Any], metrics: dict[str, Any], body: Raw) -> None:
+        """End the attempt with content that is already redacted. A `status` label makes it a failure."""
+        recorder, events = self.recorder, CALL_EVENTS[self.kind]
+        if self.directive is not None:
+            attrs = attrs | self.directive.labels
+        event_type = events.error if "status" in attrs else events.end
+        recorder.emit(event_type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
+        for director in recorder.directors:
+            director.observe(self, attrs, metrics)
+
+    def note(
+        self, type: str, attrs: dict[str, Any], metrics: dict[str, Any] = _NOTHING, body: Raw = NO_BODY
+    ) -> None:
+        """Write an event that explains this step, such as `retry.scheduled`."""
+        self.recorder.emit(type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
+
+    def _write_start(self) -> None:
+        recorder, start = self.recorder, CALL_EVENTS[self.kind].start
+        if self.attempt > 1:
+            self.note(start, {"name": self.name, **self.attrs, "attempt": self.attempt})
+            return
+        content = recorder.content
+        attrs = {"name": self.name, **self.attrs, **call_site(content.redactor)}
+        if self.kind == "llm":
+            if self.parent.dispatcher:
+                attrs["dispatcher"] = self.parent.dispatcher
+            body = recorder.pieces.condense(split_object(self.payload), attrs.get("protocol", ""), content)
+            metrics = {"request_bytes": len(self.payload)}
+        else:
+            body, metrics = content.keep(self.payload), _NOTHING
+        recorder.totals[f"{self.kind}_calls"] += 1
+        recorder.emit(start, self.scope.span_id, self.parent.span_id, attrs, metrics, body)

@@ -1,0 +1,1 @@
+"""Runs a recording again. The rerun is itself recorded, and its verdict is read from that record."""

@@ -1,0 +1,28 @@
+"""What a launched Python process does before the program is imported."""
+
+import os
+import random
+
+import msgspec
+
+from backtrail.capture import install_hooks
+from backtrail.launch import LAUNCH_VARIABLE, PLAN_VARIABLE, Launch
+from backtrail.record.process import Process
+from backtrail.settings import load_settings
+
+
+def start() -> None:
+    if LAUNCH_VARIABLE not in os.environ:
+        return
+    launch = msgspec.json.decode(os.environ[LAUNCH_VARIABLE], type=Launch)
+    process = Process(load_settings(), launch.labels)
+    if launch.seed is not None:
+        random.seed(launch.seed)
+    if plan_path := os.environ.get(PLAN_VARIABLE):
+        from backtrail.replay.child import follow_plan
+
+        follow_plan(process, plan_path)
+    process.activate()
+    if launch.address:
+        process.join(launch.address)
+    install_hooks()

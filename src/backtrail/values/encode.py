@@ -1,0 +1,180 @@
+"""From a live value to JSON data. Nothing is consumed, and the walk is bounded."""
+
+from collections import deque
+from enum import Enum
+from math import isfinite
+from types import SimpleNamespace
+from typing import Any
+
+from backtrail.jsontext import dumps
+from backtrail.model.pieces import TAG
+from backtrail.values.scalars import SCALARS, type_name
+
+MAX_DEPTH = 100
+MAX_ITEMS = 250_000
+MAX_TEXT_CHARS = 32 * 2**20
+_REPR_CHARS = 500
+_INT_LIMIT = 10**1000
+_FRAMEWORKS = ("agents.", "langchain", "langgraph.", "mcp.", "pydantic_ai.")
+
+
+def dump(value: Any) -> bytes:
+    """`value` as JSON text."""
+    try:
+        return dumps(_Encoder().encode(value))
+    except UnicodeEncodeError:
+        # Lone surrogates are too rare to check every string for.
+        return dumps(_SurrogateEncoder().encode(value))
+
+
+def encode(value: Any) -> Any:
+    """`value` as JSON data."""
+    return _SurrogateEncoder().encode(value)
+
+
+class opaque:
+    """Wraps a live object, such as `self`, so that only its type is recorded."""
+
+    __slots__ = ("cls",)
+
+    def __init__(self, value: object) -> None:
+        self.cls = value if isinstance(value, type) else type(value)
+
+
+class _Encoder:
+    __slots__ = ("_items_left", "_open")
+
+    def __init__(self) -> None:
+        self._items_left = MAX_ITEMS
+        self._open: list[int] = []
+
+    def encode(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is str:
+            return value if len(value) <= MAX_TEXT_CHARS else _cut(cls, "too large")
+        if value is None or cls is bool or (cls is int and -_INT_LIMIT < value < _INT_LIMIT):
+            return value
+        if cls is float and isfinite(value):
+            return value
+        if id(value) in self._open:
+            return _cut(cls, "cyclic")
+        if len(self._open) >= MAX_DEPTH:
+            return _cut(cls, "too deep")
+        self._open.append(id(value))
+        try:
+            if cls is dict:
+                return self._dict(value)
+            return self._items(value) if cls is list else self._typed(value, cls)
+        except Exception:
+            # The value's own code failed, or another thread changed it under us.
+            return _cut(cls, "unreadable")
+        finally:
+            self._open.pop()
+
+    def _fits(self, container: Any) -> bool:
+        self._items_left -= len(container)
+        return self._items_left >= 0
+
+    def _items(self, items: Any) -> Any:
+        return list(map(self.encode, items)) if self._fits(items) else _cut(type(items), "too large")
+
+    def _dict(self, mapping: dict[Any, Any]) -> Any:
+        if not self._fits(mapping):
+            return _cut(type(mapping), "too large")
+        encoded, encode = {}, self.encode
+        for key, value in mapping.items():
+            if type(key) is not str or key == TAG:
+                return self._pairs(mapping)
+            encoded[key] = encode(value)
+        return encoded
+
+    def _pairs(self, mapping: dict[Any, Any]) -> Any:
+        return {
+            TAG: "pairs",
+            "value": [[self.encode(key), self.encode(item)] for key, item in mapping.items()],
+        }
+
+    def _typed(self, value: Any, cls: type) -> Any:
+        name = type_name(cls)
+        if scalar := SCALARS.get(name):
+            if isinstance(value, bytes | bytearray) and len(value) > MAX_TEXT_CHARS:
+                return _cut(cls, "too large")
+            return {TAG: "scalar", "type": name, "value": self.encode(scalar.to_text(value))}
+        if cls is opaque:
+            return {TAG: "opaque", "type": type_name(value.cls)}
+        if name.startswith(_FRAMEWORKS) and ("Context" in cls.__name__ or "Runtime" in cls.__name__):
+            return {TAG: "opaque", "type": name}
+        if parts := self._collection(value) or self._record(value):
+            return {TAG: parts[0], "type": name, "value": parts[1]}
+        return {TAG: "opaque", "type": name, "repr": _repr(value)}
+
+    def _collection(self, value: Any) -> tuple[str, Any] | None:
+        if isinstance(value, Enum):
+            return "enum", self.encode(value.value)
+        if isinstance(value, set | frozenset):
+            items = self._items(value)
+            return "items", sorted(items, key=repr) if isinstance(items, list) else items
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return "namedtuple", self._dict(dict(zip(value._fields, value, strict=True)))
+        if isinstance(value, tuple | list | deque):
+            return "items", self._items(value)
+        if isinstance(value, dict):
+            return "mapping", self._dict(value)
+        return None
+
+    def _record(self, value: Any) -> tuple[str, Any] | None:
+        cls = type(value)
+        if isinstance(value, BaseException):
+            args = value.__reduce__()[1] if isinstance(value, OSError) else value.args
+            state = {key: item for key, item in vars(value).items() if not key.startswith("__")}
+            return "exception", {"args": self._items(args), "state": self._dict(state)}
+        if hasattr(cls, "__pydantic_fields__") and hasattr(cls, "model_construct"):
+            fields = self._dict(vars(value) | (value.__pydantic_extra__ or {}))
+            return "pydantic", {"fields": fields, "set": sorted(value.model_fields_set)}
+        if (names := record_fields(cls)) is not None:
+            return "record", self._dict(
+                {name: getattr(value, name) for name in names if hasattr(value, name)}
+            )
+        return ("record", self._dict(vars(value))) if cls is SimpleNamespace else None
+
+
+class _SurrogateEncoder(_Encoder):
+    def encode(self, value: Any) -> Any:
+        if type(value) is str and not _is_unicode(value):
+            return {TAG: "scalar", "type": "builtins:str", "value": SCALARS["builtins:str"].to_text(value)}
+        return super().encode(value)
+
+    def _dict(self, mapping: dict[Any, Any]) -> Any:
+        if all(_is_unicode(key) for key in mapping if type(key) is str):
+            return super()._dict(mapping)
+        return self._pairs(mapping)
+
+
+def record_fields(cls: type) -> list[str] | None:
+    """The fields of a dataclass, an attrs class or a msgspec struct."""
+    if hasattr(cls, "__dataclass_fields__"):
+        import dataclasses
+
+        return [field.name for field in dataclasses.fields(cls)]
+    if hasattr(cls, "__attrs_attrs__"):
+        return [field.name for field in cls.__attrs_attrs__]
+    return list(cls.__struct_fields__) if hasattr(cls, "__struct_fields__") else None
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _cut(cls: type, reason: str) -> dict[str, str]:
+    return {TAG: "cut", "type": type_name(cls), "reason": reason}
+
+
+def _repr(value: object) -> str | None:
+    try:
+        return repr(value)[:_REPR_CHARS].encode(errors="backslashreplace").decode()
+    except Exception:
+        return None

@@ -1,0 +1,125 @@
+"""From JSON data back to a live value. Only classes that the program has already loaded are used."""
+
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from backtrail.model.pieces import TAG
+from backtrail.values.encode import record_fields
+from backtrail.values.plain import unrestorable
+from backtrail.values.scalars import restore_scalar, type_name
+
+
+class UnrestorableError(Exception):
+    """The recording does not hold enough to rebuild a value, or its class is not loaded."""
+
+
+def restore(data: Any) -> Any:
+    if type(data) is list:
+        return [restore(item) for item in data]
+    if type(data) is not dict:
+        return data
+    kind = data.get(TAG)
+    if kind is None:
+        return {key: restore(value) for key, value in data.items()}
+    if kind == "pairs":
+        return {restore(key): restore(value) for key, value in data["value"]}
+    if kind in ("opaque", "cut"):
+        raise UnrestorableError(unrestorable(data))
+    try:
+        if kind == "scalar":
+            return restore_scalar(data["type"], data["value"])
+        return _BUILDERS[kind](_loaded_class(data["type"]), data["value"])
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UnrestorableError(f"a {data.get('type')} that cannot be rebuilt ({error})") from error
+
+
+def _loaded_class(name: str) -> type:
+    module, _, qualname = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        # `vars`, because a module's `__getattr__` may import.
+        found = vars(found).get(part) if hasattr(found, "__dict__") else None
+    if isinstance(found, type):
+        return found
+    # A class made inside a function, or a generic's instantiation, has no place in its module.
+    pending, seen = [object], set()
+    while pending:
+        for cls in reversed(type.__subclasses__(pending.pop())):
+            if id(cls) not in seen:
+                if cls.__qualname__ == qualname and type_name(cls) == name:
+                    return cls
+                seen.add(id(cls))
+                pending.append(cls)
+    raise UnrestorableError(f"a {name}, a class that the program has not imported by this point")
+
+
+def _require(condition: object, what: str) -> None:
+    """A file must not make us call any class that it likes."""
+    if not condition:
+        raise TypeError(f"it is not {what}")
+
+
+def _items(cls: Any, value: Any) -> Any:
+    _require(issubclass(cls, tuple | list | set | frozenset | deque), "a collection")
+    return cls(restore(value))
+
+
+def _namedtuple(cls: Any, value: Any) -> Any:
+    _require(issubclass(cls, tuple), "a named tuple")
+    return cls._make(restore(value).values())
+
+
+def _mapping(cls: Any, value: Any) -> Any:
+    _require(issubclass(cls, dict), "a dict")
+    return cls(None, restore(value)) if issubclass(cls, defaultdict) else cls(restore(value))
+
+
+def _enum(cls: Any, value: Any) -> Any:
+    _require(issubclass(cls, Enum), "an enum")
+    return cls(restore(value))
+
+
+def _record(cls: Any, value: Any) -> Any:
+    _require(cls is SimpleNamespace or record_fields(cls) is not None, "a dataclass")
+    if cls is SimpleNamespace or hasattr(cls, "__struct_fields__"):
+        return cls(**restore(value))
+    record = object.__new__(cls)
+    for name, field in restore(value).items():
+        object.__setattr__(record, name, field)
+    return record
+
+
+def _pydantic(cls: Any, value: Any) -> Any:
+    _require(hasattr(cls, "__pydantic_fields__"), "a Pydantic model")
+    return cls.model_construct(_fields_set=set(value["set"]), **restore(value["fields"]))
+
+
+def _exception(cls: Any, value: Any) -> Any:
+    _require(issubclass(cls, BaseException), "an exception")
+    args = [item.get("repr") if unrestorable(item) else restore(item) for item in value["args"]]
+    # Constructors often take other arguments than the `args` that they leave, so none is called.
+    base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    error = base.__new__(cls, *args)
+    try:
+        base.__init__(error, *args)
+    except TypeError:
+        error.args = tuple(args)
+    vars(error).update(
+        {key: None if unrestorable(item) else restore(item) for key, item in value["state"].items()}
+    )
+    return error
+
+
+_BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
+    "items": _items,
+    "namedtuple": _namedtuple,
+    "mapping": _mapping,
+    "enum": _enum,
+    "record": _record,
+    "pydantic": _pydantic,
+    "exception": _exception,
+}
