@@ -1,0 +1,1 @@
+"""Backtrail beside its peers. `python -m benchmarks` runs them all."""

@@ -1,0 +1,81 @@
+"""What the benchmarks share: timing, a quiet environment, and one form of result."""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+# Peers upload traces, check versions and fetch price lists unless told not to.
+os.environ |= {
+    "DO_NOT_TRACK": "1",
+    "DISABLE_TELEMETRY": "1",
+    "ANTHROPIC_OPEN_TELEMETRY": "false",
+    "LOGFIRE_SEND_TO_LOGFIRE": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "NO_GCE_CHECK": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: str
+    peer: str
+    target: str
+    met: bool
+
+
+def versus(measure: str, ours: float, peer_name: str, peer: float, unit: str, times_less: float) -> Row:
+    """A figure that should be `times_less` times less than a peer's."""
+    ratio = peer / ours if ours > 0 else float("inf")
+    result = f"{ours:,.4g} {unit} ({ratio:,.1f}x less)"
+    return Row(
+        measure, result, f"{peer_name} {peer:,.4g} {unit}", f"{times_less:g}x less", ratio >= times_less
+    )
+
+
+def under(measure: str, ours: float, limit: float, unit: str) -> Row:
+    return Row(measure, f"{ours:,.4g} {unit}", "", f"under {limit:,g} {unit}", ours < limit)
+
+
+def report(*rows: Row) -> None:
+    """Print rows of the Markdown table in `docs/benchmarks.md`."""
+    for row in rows:
+        print("|", " | ".join(row[:-1]), "|", "met" if row.met else "**missed**", "|", flush=True)
+
+
+def median_ms(action: Callable[[], object], repeat: int = 9) -> float:
+    times = []
+    for _ in range(repeat):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
+def python(*args: str, env: dict[str, str] | None = None, cwd: str | None = None) -> str:
+    """The standard output of a fresh interpreter."""
+    command = [sys.executable, *args]
+    environment = os.environ | (env or {})
+    return subprocess.run(
+        command, env=environment, cwd=cwd, check=True, capture_output=True, text=True
+    ).stdout
+
+
+_WORDS: Sequence[str] = (  # noqa: SIM905
+    "the order was shipped to a customer who asked about refund policy and flight booking status for "
+    "tomorrow please check account balance, then summarise 42 results. Invoice 2027 total is $135.28 "
+    "warehouse delivery weather route search document: section quarterly revenue grew by 7% while "
+    "support ticket remains open 请 查询 订单 退款 天气 航班 客户 已经 完成"
+).split()
+
+
+def prose(generator: random.Random, size_bytes: int) -> str:
+    """English and Chinese words with some numbers, about `size_bytes` long."""
+    return " ".join(generator.choices(_WORDS, k=size_bytes // 6))
