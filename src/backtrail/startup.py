@@ -22,7 +22,7 @@ def start() -> None:
         from backtrail.replay.child import follow_plan
 
         follow_plan(process, plan_path)
-    process.activate()
+    process.activate(at_start=True)
     if launch.address:
         process.join(launch.address)
     install_hooks()

@@ -81,6 +81,10 @@ def _apply_to_run(run: Run, event: Event) -> None:
         case "process.error":
             run.error = failure_of(event)
             run.attrs["paused"] = attrs.get("paused", False)
+        case "process.end":
+            run.attrs |= attrs | {"packages": run.attrs.get("packages", {}) | attrs.get("packages", {})}
+        case "process.start" | "random.state" | "stdin":
+            pass
         case "journal.closed":
             run.attrs["closed"] = True
         case "score":

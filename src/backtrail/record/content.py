@@ -19,6 +19,10 @@ class Content:
         self.mode = settings.content
         self.redactor = Redactor(settings)
 
+    def rules(self) -> dict[str, Any]:
+        """As a run notes them."""
+        return {"content": self.mode, "redaction": self.redactor.describe()}
+
     def keep(self, data: bytes) -> Raw:
         """The body to store for the JSON text `data`."""
         if self.mode == "full":

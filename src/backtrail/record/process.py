@@ -2,17 +2,23 @@
 
 import atexit
 import os
+import random
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from backtrail.record import context, failures
+from backtrail.jsontext import dumps
+from backtrail.record import context, environment, failures, randomness
 from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.recorder import Recorder, RunAddress
 from backtrail.record.runs import end_run, start_run
+from backtrail.record.stdin import watch_stdin
 from backtrail.settings import Settings
+
+_EARLY_READS = 1000
 
 
 class Process:
@@ -27,56 +33,89 @@ class Process:
         """The whole process is part of one run that `backtrail run` started."""
         self._root: Scope | None = None
         self._owner_pid: int | None = None
+        self._random_state = random.getstate()
+        self._early_stdin: deque[str] = deque(maxlen=_EARLY_READS)
         self._lock = threading.RLock()
 
-    def activate(self) -> None:
-        """Record everything that this process does from now on."""
+    def activate(self, *, at_start: bool = False) -> None:
+        """Record everything that this process does from now on. `at_start`: the program has not begun."""
         global active
         active = self
         context.fallback = self.root_scope
-        atexit.register(self._at_exit)
+        self._random_state = random.getstate()
+        watch_stdin(self._keep_stdin, untouched=at_start)
+        atexit.register(self.finish)
 
     def configure(self, settings: Settings) -> None:
         self.settings, self.content = settings, Content(settings)
         if self._root:
             self._root.recorder.settings, self._root.recorder.content = settings, self.content
+            self._root.recorder.note("run.update", self.content.rules())
 
     def start_run(self, labels: dict[str, Any], address: RunAddress | None = None) -> Recorder:
         return self._prepared(start_run(self.settings, self.content, self.labels | labels, address))
 
+    def add_to(self, address: RunAddress) -> Recorder:
+        """A recorder for a run that another process started."""
+        return self._prepared(Recorder(self.settings, self.content, address, main=False))
+
     def join(self, address: RunAddress) -> None:
-        recorder = Recorder(self.settings, self.content, address, main=False)
+        """Make the whole process part of a run that another process started."""
+        recorder = self.add_to(address)
         recorder.note("process.start", {"pid": os.getpid()})
-        self.joined, self._root = True, self._prepared(recorder).scope
+        randomness.begin_process(recorder, self.content.redactor.text(" ".join(sys.orig_argv[1:]))[:200])
+        self.joined, self._root = True, recorder.scope
 
     def root_scope(self) -> Scope:
         if self._root is None:
             with self._lock:
                 if self._root is None:
-                    name = self.labels.get("name") or os.path.basename(sys.argv[0]) or "python"
-                    labels = {
-                        "name": name,
-                        "command": [sys.executable, *sys.orig_argv[1:]],
-                        "cwd": os.getcwd(),
-                    }
-                    self._root, self._owner_pid = self.start_run(labels).scope, os.getpid()
+                    self._root = self._start_own_run().scope
         return self._root
+
+    def finish(self) -> None:
+        """End this process's part of its root run."""
+        if self._root is None or self._root.recorder.ended:
+            return
+        recorder, error = self._root.recorder, failures.uncaught()
+        if self._owner_pid == os.getpid():
+            end_run(recorder, error, **environment.versions())
+            return
+        if error is not None:
+            recorder.note("process.error", *failures.describe(error, recorder.content))
+        recorder.note("process.end", environment.versions())
+        recorder.close()
+
+    def _start_own_run(self) -> Recorder:
+        name = self.labels.get("name") or os.path.basename(sys.argv[0]) or "python"
+        recorder = self.start_run(
+            {"name": name, "command": [sys.executable, *sys.orig_argv[1:]], "cwd": os.getcwd()}
+        )
+        self._owner_pid = os.getpid()
+        randomness.keep_state(recorder, self._random_state)
+        while self._early_stdin:
+            _write_stdin(recorder, self._early_stdin.popleft())
+        return recorder
 
     def _prepared(self, recorder: Recorder) -> Recorder:
         for prepare in self.on_run:
             prepare(recorder)
         return recorder
 
-    def _at_exit(self) -> None:
-        if self._root is None:
-            return
-        recorder, error = self._root.recorder, failures.uncaught()
-        if self._owner_pid == os.getpid():
-            end_run(recorder, error)
-            return
-        if error is not None:
-            recorder.note("process.error", *failures.describe(error, recorder.content))
-        recorder.close()
+    def _keep_stdin(self, text: str) -> None:
+        scope = context.enclosing_scope() or self._root
+        if scope is None:
+            # Reading alone starts no run: a chat loop's input belongs to the agent call that it is passed to.
+            self._early_stdin.append(text)
+        elif text and scope.within is None:
+            _write_stdin(scope.recorder, text)
+
+
+def _write_stdin(recorder: Recorder, text: str) -> None:
+    try:
+        recorder.note("stdin", body=recorder.content.keep(dumps(text.encode(errors="replace").decode())))
+    except Exception as error:
+        recorder.swallow(error)
 
 
 active: Process | None = None

@@ -110,6 +110,13 @@ class Recorder:
         self._lost_events = 0
 
 
+def open_recorder(run_id: str) -> Recorder | None:
+    """This process's recorder of a run, if it has one open."""
+    return next(
+        (found for found in list(_recorders) if found.address.run_id == run_id and not found.ended), None
+    )
+
+
 def _log(line: bytes) -> None:
     import logging
 

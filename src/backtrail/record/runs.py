@@ -1,13 +1,16 @@
 """The start and the end of a run."""
 
+import random
 from typing import Any
 
 from backtrail.model.events import NO_BODY
-from backtrail.record import failures
+from backtrail.record import environment, failures, randomness
 from backtrail.record.content import Content
 from backtrail.record.recorder import Recorder, RunAddress
 from backtrail.record.spans import Span
 from backtrail.settings import Settings
+
+_NOTHING: dict[str, Any] = {}
 
 
 def start_run(
@@ -16,8 +19,7 @@ def start_run(
     """Open a run. `labels` holds its name, origin, tags, command and so on."""
     recorder = Recorder(settings, content, address or RunAddress(), main=True)
     try:
-        rules = {"content": content.mode, "redaction": content.redactor.describe()}
-        recorder.note("run.start", content.labels(labels) | rules)
+        recorder.note("run.start", content.labels(labels) | content.rules())
     except Exception as error:
         recorder.swallow(error)
     return recorder
@@ -42,10 +44,20 @@ def end_run(recorder: Recorder, error: BaseException | None = None, **attrs: Any
 class AgentRun(Span):
     """An outermost agent's span, which ends its own run."""
 
-    def end(self, result: Any = None, attrs: dict[str, Any] = {}) -> None:  # noqa: B006
+    def begin(self) -> None:
+        self._random_state = random.getstate()
+        super().begin()
+
+    def end(self, result: Any = None, attrs: dict[str, Any] = _NOTHING) -> None:
         super().end(result, attrs)
-        end_run(self.scope.recorder)
+        self._end_run(None)
 
     def fail(self, error: BaseException) -> None:
         super().fail(error)
-        end_run(self.scope.recorder, error)
+        self._end_run(error)
+
+    def _end_run(self, error: BaseException | None) -> None:
+        # The state does not compress, and would be most of the size of a small run that never draws.
+        if random.getstate() != self._random_state:
+            randomness.keep_state(self._recorder, self._random_state)
+        end_run(self._recorder, error, **environment.versions())

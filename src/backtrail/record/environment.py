@@ -1,0 +1,53 @@
+"""The versions that a run ran with. Found by reading files: `importlib.metadata` and git are too slow."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+
+def versions() -> dict[str, Any]:
+    return _versions(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _versions(_modules_loaded: int) -> dict[str, Any]:
+    # A distribution's name nearly always starts with the name of a package that it provides or extends.
+    packages = {name: version for name, version in _installed().items() if name.split("-")[0] in sys.modules}
+    return {"python": sys.version.split()[0], "packages": packages, "git_commit": _git_commit()}
+
+
+@cache
+def _installed() -> dict[str, str]:
+    installed: dict[str, str] = {}
+    for folder in sys.path:
+        with suppress(OSError):
+            for entry in sorted(os.listdir(folder or ".")):
+                if entry.endswith(".dist-info"):
+                    name, _, version = entry.removesuffix(".dist-info").partition("-")
+                    installed.setdefault(name.lower().replace("_", "-"), version)
+    return installed
+
+
+@cache
+def _git_commit() -> str | None:
+    with suppress(OSError, StopIteration, ValueError):
+        here = Path.cwd()
+        git = next(folder / ".git" for folder in (here, *here.parents) if (folder / ".git").exists())
+        if git.is_file():
+            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+        head = (git / "HEAD").read_text().strip()
+        if not head.startswith("ref: "):
+            return head
+        if (git / "commondir").exists():
+            git /= (git / "commondir").read_text().strip()
+        if (git / head[5:]).exists():
+            return (git / head[5:]).read_text().strip()
+        return next(
+            line[: -len(head[4:])]
+            for line in (git / "packed-refs").read_text().splitlines()
+            if line.endswith(head[4:])
+        )
+    return None
