@@ -1,0 +1,69 @@
+"""The options that choose runs, for every command that reads many."""
+
+import functools
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, get_args
+
+import click
+
+from backtrail.errors import BacktrailError
+from backtrail.model.moments import parse_moment
+from backtrail.model.run import Origin, RunStatus
+from backtrail.store.base import RunQuery
+
+Command = Callable[..., None]
+
+
+def _read_time(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_moment(text, datetime.now(), end=option.name == "until")
+    except BacktrailError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _one_of(literal: Any) -> click.Choice[str]:
+    return click.Choice(get_args(literal), case_sensitive=False)
+
+
+_OPTIONS = (
+    click.option("--name", metavar="NAME", help="Only runs with this name."),
+    click.option("--status", type=_one_of(RunStatus), help="Only runs with this status."),
+    click.option(
+        "--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Can be repeated."
+    ),
+    click.option("--session", "session_id", metavar="ID", help="Only the runs of this session."),
+    click.option("--user", "user_id", metavar="ID", help="Only the runs of this user."),
+    click.option("--origin", type=_one_of(Origin), help="Only runs made this way. Replays show only here."),
+    click.option("--since", callback=_read_time, metavar="WHEN", help="From 2h, 7d, yesterday or a date on."),
+    click.option("--until", callback=_read_time, metavar="WHEN", help="Up to this time; a day is included."),
+)
+_FIELDS = ("name", "status", "tags", "session_id", "user_id", "origin", "since", "until")
+
+
+def run_filters(*, default_limit: int | None) -> Callable[[Command], Command]:
+    """Add the filters and `--limit` to a command, which receives them as `query: RunQuery`."""
+    limit_option = click.option(
+        "--limit",
+        "-n",
+        type=click.IntRange(0, 2**31),
+        default=default_limit,
+        show_default=True,
+        metavar="N",
+        help="At most this many runs, newest first; 0 for all.",
+    )
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_query(*, limit: int | None, **options: Any) -> None:
+            query = RunQuery(limit=limit or None, **{field: options.pop(field) for field in _FIELDS})
+            if query.since is not None and query.until is not None and query.since > query.until:
+                raise click.UsageError("--since is later than --until, so no run can match.")
+            command(query=query, **options)
+
+        decorated: Command = with_query
+        for option in reversed((*_OPTIONS, limit_option)):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
