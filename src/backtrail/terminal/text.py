@@ -2,14 +2,19 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
 from backtrail import redact
 from backtrail.model.formatting import excerpt
 
+if TYPE_CHECKING:
+    from backtrail.analysis.diff_words import Piece
+
 STAND_IN_MARKS = "‹›"
+_CHANGE_MARKS = {"same": ("", ""), "removed": ("[-", "-]"), "added": ("{+", "+}")}
 
 # Control characters but tab and newline, line separators, overrides of direction, and lone surrogates.
 _HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,3 +54,11 @@ def whole(value: Any, style: str = "") -> Text:
         return user_text(value, style)
     flat = json.dumps(value, ensure_ascii=False)
     return user_text(flat if len(flat) <= 60 else json.dumps(value, ensure_ascii=False, indent=2), style)
+
+
+def word_changes(pieces: Iterable["Piece"]) -> Text:
+    """A word diff as git writes it: `[-removed-]{+added+}`."""
+    return Text().join(
+        user_text(piece.text.join(_CHANGE_MARKS[piece.op]), "" if piece.op == "same" else piece.op)
+        for piece in pieces
+    )
