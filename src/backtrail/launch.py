@@ -29,6 +29,7 @@ class Launch(msgspec.Struct, omit_defaults=True, kw_only=True):
     """Seeds `random`."""
     faults: list[str] = []
     fault_seed: int = 0
+    warnings_given: set[str] = set()
 
 
 def environment(launch: Launch, settings: Settings, hash_seed: str) -> dict[str, str]:

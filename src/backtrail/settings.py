@@ -40,6 +40,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Also send each event, as JSON, to the `backtrail.events` logger."""
     min_free_mb: Count = 64
     """Recording pauses while the disk has less than this free."""
+    upkeep: bool = True
+    """Let a long-lived program start a helper process that folds, forwards and prunes its runs."""
     live_tools: tuple[str, ...] = ()
     """Tools, by name or glob, that run for real in every replay."""
     strict: bool = False

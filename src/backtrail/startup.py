@@ -7,6 +7,7 @@ import msgspec
 
 from backtrail.capture import install_hooks
 from backtrail.launch import LAUNCH_VARIABLE, PLAN_VARIABLE, Launch
+from backtrail.record import guard
 from backtrail.record.process import Process
 from backtrail.settings import load_settings
 
@@ -16,6 +17,7 @@ def start() -> None:
         return
     launch = msgspec.json.decode(os.environ[LAUNCH_VARIABLE], type=Launch)
     process = Process(load_settings(), launch.labels)
+    guard.said.update(launch.warnings_given)
     if launch.seed is not None:
         random.seed(launch.seed)
     if plan_path := os.environ.get(PLAN_VARIABLE):

@@ -10,14 +10,17 @@ def _start() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
-        from backtrail.startup import start
-    except (ImportError, SyntaxError):
-        sys.stderr.write(f"backtrail: not recorded, since Backtrail is not installed for {sys.executable}.\n")
+        importlib.import_module("backtrail.startup").start()
+    except BaseException as error:
+        hint = (
+            " Install Backtrail for this interpreter."
+            if isinstance(error, (ImportError, SyntaxError))
+            else ""
+        )
+        print(f"backtrail: cannot start in {sys.executable}: {error}.{hint}", file=sys.stderr, flush=True)
         if os.environ.get("BACKTRAIL_PLAN"):
             # With no hooks, a replay would run the program for real.
             os._exit(3)
-    else:
-        start()
 
     # This module hides any other of its name, which must still run.
     this = sys.modules.pop(__name__)

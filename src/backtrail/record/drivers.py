@@ -21,7 +21,7 @@ class Operation(Protocol):
 
     def begin(self) -> Directive | None: ...
     def end(self, result: Any, attrs: dict[str, Any] = ...) -> None: ...
-    def fail(self, error: BaseException) -> None: ...
+    def fail(self, error: BaseException, items: list[Any] | None = ...) -> None: ...
 
 
 def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -144,7 +144,7 @@ class _Items:
         if error is None or isinstance(error, GeneratorExit):
             self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
         else:
-            self._operation.fail(error)
+            self._operation.fail(error, self._items)
 
     def add(self, item: Any) -> Any:
         self._items.append(item)

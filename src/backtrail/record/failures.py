@@ -33,7 +33,9 @@ def http_status_of(error: BaseException) -> int | None:
     return None
 
 
-def describe(error: BaseException, content: Content) -> tuple[dict[str, Any], Raw]:
+def describe(
+    error: BaseException, content: Content, items: list[Any] | None = None
+) -> tuple[dict[str, Any], Raw]:
     """The labels and the body of the event that reports `error`."""
     import traceback
 
@@ -46,7 +48,9 @@ def describe(error: BaseException, content: Content) -> tuple[dict[str, Any], Ra
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("backtrail.record."):
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
-    body = {"message": _message(error), "traceback": "".join(lines), "exception": error}
+    body: dict[str, Any] = {"message": _message(error), "traceback": "".join(lines), "exception": error}
+    if items is not None:
+        body["items"] = items
     return attrs, content.keep(values.dump(body))
 
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 RAISE_VARIABLE = "BACKTRAIL_RAISE_INTERNAL_ERRORS"
 """Set by our own tests, so that the guard hides no bug from them."""
 
-_said: set[str] = set()
+said: set[str] = set()
+"""The warnings given so far, by this process or by the one that launched it."""
 
 
 def warn_once(message: str) -> None:
-    if message not in _said:
-        _said.add(message)
+    if message not in said:
+        said.add(message)
         with suppress(Exception):
             sys.stderr.write(f"backtrail: {message}\n")
 

@@ -1,12 +1,14 @@
 """The start and the end of a run."""
 
 import random
+import time
 from typing import Any
 
 from backtrail.model.events import NO_BODY
 from backtrail.record import environment, failures, randomness
 from backtrail.record.content import Content
 from backtrail.record.recorder import Recorder, RunAddress
+from backtrail.record.seal import seal
 from backtrail.record.spans import Span
 from backtrail.settings import Settings
 
@@ -19,7 +21,10 @@ def start_run(
     """Open a run. `labels` holds its name, origin, tags, command and so on."""
     recorder = Recorder(settings, content, address or RunAddress(), main=True)
     try:
-        recorder.note("run.start", content.labels(labels) | content.rules())
+        kept = content.labels(labels)
+        kept["seal"] = seal(settings.home_path, recorder.address.run_id, kept)
+        kept["utc_offset_s"] = time.localtime().tm_gmtoff
+        recorder.note("run.start", kept | content.rules())
     except Exception as error:
         recorder.swallow(error)
     return recorder
@@ -52,8 +57,8 @@ class AgentRun(Span):
         super().end(result, attrs)
         self._end_run(None)
 
-    def fail(self, error: BaseException) -> None:
-        super().fail(error)
+    def fail(self, error: BaseException, items: list[Any] | None = None) -> None:
+        super().fail(error, items)
         self._end_run(error)
 
     def _end_run(self, error: BaseException | None) -> None:

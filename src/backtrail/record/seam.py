@@ -99,9 +99,10 @@ class Call:
         except Exception as error:
             self.recorder.swallow(error)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, items: list[Any] | None = None) -> None:
+        """`items` are what a generator yielded before it raised."""
         try:
-            attrs, body = failures.describe(error, self.recorder.content)
+            attrs, body = failures.describe(error, self.recorder.content, items)
             self.finish(attrs, _NOTHING, body)
         except Exception as bug:
             self.recorder.swallow(bug)

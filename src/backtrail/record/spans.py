@@ -47,9 +47,9 @@ class Span:
         except Exception as error:
             self._recorder.swallow(error)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, items: list[Any] | None = None) -> None:
         try:
-            self._emit("span.error", *failures.describe(error, self._recorder.content))
+            self._emit("span.error", *failures.describe(error, self._recorder.content, items))
         except Exception as bug:
             self._recorder.swallow(bug)
 
