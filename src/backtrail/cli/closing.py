@@ -12,7 +12,7 @@ def closing_lines(summaries: Sequence[RunSummary], runs: Sequence[Run]) -> Itera
         yield "nothing was recorded: the command made no model call and called no decorated function."
         return
     if all("command" in run.attrs and not _saw_python(run) for run in runs):
-        yield "no Python process was recorded. Python must have Backtrail installed, and run without -I, -E or -S."
+        yield "no Python process was recorded. Python needs Backtrail installed, and no -I, -E or -S."
     yield _summary(summaries, runs)
 
 

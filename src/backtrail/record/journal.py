@@ -33,7 +33,7 @@ class Journal:
         # Reentrant, because the collector can close a stream in the middle of a write.
         self._lock = threading.RLock()
 
-    def write(self, line: bytes, *, vital: bool = False) -> bool:
+    def write(self, line: bytes, vital: bool) -> bool:
         """Append `line`, and say whether that worked. A `vital` line may use the disk's reserve."""
         with self._lock:
             try:

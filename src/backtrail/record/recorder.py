@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Raw
 
-from backtrail.model.events import NO_BODY, Event
+from backtrail.model.events import NO_BODY, Event, encode_events
 from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.guard import report_bug
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _VITAL = frozenset({"run.start", "run.end", "recording.gap"})
 _NOTHING: dict[str, Any] = {}
-_encode = msgspec.json.Encoder().encode
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
@@ -71,10 +70,10 @@ class Recorder:
         event = Event(
             time.time(), address.run_id, address.trace_id, span_id, parent_id, type, attrs, metrics, body
         )
-        line = _encode(event)
+        line = encode_events((event,))
         if self.settings.log_events:
             _log(line)
-        if not self._journal.write(line + b"\n", vital=type in _VITAL):
+        if not self._journal.write(line, type in _VITAL):
             self._lost_events += type != "recording.gap"
             return False
         if self._lost_events and type != "recording.gap":
@@ -120,7 +119,7 @@ def open_recorder(run_id: str) -> Recorder | None:
 def _log(line: bytes) -> None:
     import logging
 
-    logging.getLogger("backtrail.events").info("%s", line.decode())
+    logging.getLogger("backtrail.events").info("%s", line.decode().rstrip())
 
 
 def _restart_in_child() -> None:
