@@ -39,8 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The key of stand-ins, for machines that share a store. By default one per data folder."""
     log_events: bool = False
     """Also send each event, as JSON, to the `backtrail.events` logger."""
-    min_free_mb: Days = Annotated[float, msgspec.Meta(ge=0)]
-Count = 64
+    min_free_mb: Count = 64
     """Recording pauses while the disk has less than this free."""
     upkeep: bool = True
     """Let a long-lived program start a helper process that folds, forwards and prunes its runs."""
@@ -55,19 +54,16 @@ Count = 64
     """`prune` moves older runs to cold storage."""
     delete_after_days: Days = 30
     """`prune` deletes a run this long after it was due for cold storage."""
-    max_store_mb: Days = Annotated[float, msgspec.Meta(ge=0)]
-Count = 0
+    max_store_mb: Count = 0
     """`prune` also deletes the oldest runs until the store is this small. 0 is no cap."""
 
     prices: dict[str, Price] = {}
     """Prices by model name, ahead of the bundled list."""
     context_windows: dict[str, int] = {}
     """Context windows in tokens by model name, ahead of the bundled list."""
-    max_tokens: Days = Annotated[float, msgspec.Meta(ge=0)]
-Count = 10_000
+    max_tokens: Count = 10_000
     """A run that uses more tokens is reported."""
-    max_llm_calls: Days = Annotated[float, msgspec.Meta(ge=0)]
-Count = 5
+    max_llm_calls: Count = 5
     """A run that makes more model calls is reported."""
     slow_call_s: Positive = 10.0
     """A model call that takes longer is reported."""
