@@ -19,6 +19,9 @@ class Integration(NamedTuple):
 INTEGRATIONS = [
     Integration("threading", "threads"),
     Integration("concurrent.futures.thread", "thread_pools"),
+    Integration("multiprocessing.process", "processes"),
+    Integration("multiprocessing.pool", "processes"),
+    Integration("concurrent.futures.process", "processes"),
     Integration("httpx", "httpx"),
     Integration("httpx2", "httpx"),
 ]

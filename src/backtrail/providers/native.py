@@ -11,9 +11,6 @@ from backtrail.providers.protocol import Json, Protocol
 class Native(Protocol):
     name = "native"
 
-    def handles(self, path: str) -> bool:
-        return False
-
     def read_messages(self, field: str, item: Any) -> list[Message]:
         return [msgspec.convert(item, Message)]
 

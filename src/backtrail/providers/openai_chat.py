@@ -1,46 +1,37 @@
 """OpenAI Chat Completions, which DeepSeek, Qwen, vLLM, Ollama and llama.cpp also speak."""
 
+import time
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
-from backtrail.jsontext import as_text, loads_or_text
-from backtrail.model.messages import Media, Message, Reply, Role, ToolCall, ToolSchema, Usage
-from backtrail.providers.protocol import Json, Protocol, error_in
+from backtrail.jsontext import as_text
+from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
+from backtrail.providers.parts import finish_reason_of, fresh_id, read_arguments, read_role
+from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
 _TEXT_DELTAS = ("content", "reasoning_content", "reasoning", "refusal")
+AZURE_DEPLOYMENT = r"(?<=/openai/deployments/)[^/]+"
 
 
 class OpenAIChat(Protocol):
     name = "openai.chat"
-
-    def handles(self, path: str) -> bool:
-        return path.endswith("/chat/completions")
+    model_in_path = AZURE_DEPLOYMENT
+    editable = ("system", "model", "temperature", "seed")
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
         return [read_message(item)]
 
     def read_tools(self, item: Any) -> list[ToolSchema]:
-        tool = item.get("function") or item.get("custom") or item
-        name = tool.get("name") or tool.get("type", "")
-        return [ToolSchema(name, tool.get("description") or "", tool.get("parameters"))]
+        return [read_tool(item)]
 
     def read_reply(self, body: Json) -> Reply:
-        choice = (body.get("choices") or [{}])[0]
-        return Reply(
-            message=read_message({**(choice.get("message") or {}), "role": "assistant"}),
-            model=body.get("model"),
-            finish_reason=choice.get("finish_reason"),
-            usage=_usage(body.get("usage") or {}),
-            id=body.get("id"),
-            error=error_in(body),
-        )
+        return read_completion(body)
+
+    def read_params(self, params: Json) -> Json:
+        limit = params.get("max_completion_tokens")
+        return params if limit is None else params | {"max_tokens": limit}
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}
@@ -52,6 +43,46 @@ class OpenAIChat(Protocol):
             for choice in payload.get("choices") or ():
                 choices[choice.get("index") or 0].add(choice)
         return body | {"choices": [choices[index].whole() for index in sorted(choices)]}
+
+    def edited(self, request: Json, edits: Json) -> Json:
+        if "system" in edits:
+            edits["messages"] = with_system(request.get("messages") or [], edits.pop("system"))
+        return request | edits
+
+    def write_reply(self, reply: Reply) -> Json:
+        said, usage = reply.message, reply.usage
+        message: Json = {"role": "assistant", "content": said.text or (None if said.tool_calls else "")}
+        if said.reasoning:
+            message["reasoning_content"] = said.reasoning
+        if said.tool_calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id or fresh_id("call_"),
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": as_text(call.arguments or {})},
+                }
+                for call in said.tool_calls
+            ]
+        sent, received = usage.input_tokens or 0, usage.output_tokens or 0
+        return {
+            "id": fresh_id("chatcmpl-"),
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": reply.model or "",
+            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason_of(reply)}],
+            "usage": {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received},
+        }
+
+    def write_stream(self, body: Json) -> Iterable[str]:
+        head = {key: body[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+        choice = body["choices"][0]
+        for index, call in enumerate(choice["message"].get("tool_calls", ())):
+            call["index"] = index
+        yield sse(head | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]})
+        # Usage rides on the last choice: code that did not ask for it fails on a chunk with none.
+        last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+        yield sse(head | {"choices": [last], "usage": body["usage"]})
+        yield "data: [DONE]\n\n"
 
 
 class _Choice:
@@ -85,6 +116,25 @@ class _Choice:
         return {"message": message, "finish_reason": self.finish_reason}
 
 
+def read_completion(body: Json) -> Reply:
+    choice = (body.get("choices") or [{}])[0]
+    reason = choice.get("finish_reason")
+    return Reply(
+        message=read_message({**(choice.get("message") or {}), "role": "assistant"}),
+        model=body.get("model"),
+        finish_reason="tool_calls" if reason == "function_call" else reason,
+        usage=_usage(body.get("usage") or {}),
+        id=body.get("id"),
+        error=error_in(body),
+    )
+
+
+def read_tool(item: Json) -> ToolSchema:
+    tool = item.get("function") or item.get("custom") or item
+    name = tool.get("name") or tool.get("type", "")
+    return ToolSchema(name, tool.get("description") or "", tool.get("parameters"))
+
+
 def read_message(item: Json) -> Message:
     content = item.get("content")
     given = content if isinstance(content, list) else [] if content is None else [as_text(content)]
@@ -92,9 +142,10 @@ def read_message(item: Json) -> Message:
     calls = item.get("tool_calls") or (
         [{"function": item["function_call"]}] if item.get("function_call") else []
     )
+    texts = (part.get("text") or part.get("refusal") for part in parts)
     return Message(
-        role=_ROLES.get(str(item.get("role")).strip().lower(), "user"),
-        text="\n".join(part["text"] for part in parts if part.get("text")) or item.get("refusal") or "",
+        role=read_role(item.get("role")),
+        text="\n".join(filter(None, texts)) or item.get("refusal") or "",
         reasoning=as_text(item.get("reasoning_content") or item.get("reasoning") or ""),
         tool_calls=[_tool_call(call) for call in calls],
         tool_call_id=item.get("tool_call_id"),
@@ -103,9 +154,11 @@ def read_message(item: Json) -> Message:
     )
 
 
-def read_arguments(arguments: Any) -> Any:
-    """Arguments that a model spelled as JSON text. No text at all means no arguments."""
-    return loads_or_text(arguments or "{}") if isinstance(arguments, str | None) else arguments
+def with_system(messages: list[Json], system: str) -> list[Json]:
+    """`messages` with `system` in place of the instructions that they open with."""
+    opening = list(takewhile(lambda message: read_role(message.get("role")) == "system", messages))
+    role = opening[0]["role"] if opening else "system"
+    return [{"role": role, "content": system}, *messages[len(opening) :]]
 
 
 def _tool_call(call: Json) -> ToolCall:
@@ -119,9 +172,13 @@ def _media(part: Json) -> Media | None:
     match part:
         case {"image_url": {"url": str(url)} | str(url)}:
             return Media("image", url)
+        case {"type": "input_image", "file_id": str(url)}:
+            return Media("image", url)
         case {"input_audio": {"data": str(data), "format": str(encoding)}}:
             return Media("audio", f"data:audio/{encoding};base64,{data}")
         case {"file": {"file_data": str(url)} | {"file_id": str(url)}}:
+            return Media("file", url)
+        case {"file_data": str(url)} | {"file_url": str(url)} | {"file_id": str(url)}:
             return Media("file", url)
     return None
 
