@@ -8,14 +8,26 @@ if TYPE_CHECKING:
     from backtrail.api.reading import load, runs
     from backtrail.api.steps import llm, tool
     from backtrail.api.structure import agent, init, label, span
+    from backtrail.api.tool_loop import Agent
     from backtrail.errors import BacktrailError
     from backtrail.model.findings import Finding
     from backtrail.model.run import Run
+    from backtrail.policies.breaker import Breaker, CircuitOpen
+    from backtrail.policies.budget import Budget, BudgetExceeded
+    from backtrail.policies.retry import Retry
+    from backtrail.policies.timeout import StepTimeout
 
 __all__ = [
+    "Agent",
     "BacktrailError",
+    "Breaker",
+    "Budget",
+    "BudgetExceeded",
+    "CircuitOpen",
     "Finding",
+    "Retry",
     "Run",
+    "StepTimeout",
     "agent",
     "decision",
     "event",
@@ -35,9 +47,14 @@ _MODULES = {
     "api.reading": ("load", "runs"),
     "api.steps": ("llm", "tool"),
     "api.structure": ("agent", "init", "label", "span"),
+    "api.tool_loop": ("Agent",),
     "errors": ("BacktrailError",),
     "model.findings": ("Finding",),
     "model.run": ("Run",),
+    "policies.breaker": ("Breaker", "CircuitOpen"),
+    "policies.budget": ("Budget", "BudgetExceeded"),
+    "policies.retry": ("Retry",),
+    "policies.timeout": ("StepTimeout",),
 }
 
 if not TYPE_CHECKING:

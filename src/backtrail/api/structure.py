@@ -4,17 +4,20 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from backtrail.capture import install_hooks
-from backtrail.record import process
+from backtrail.record import context, process
 from backtrail.record.arguments import Parameters
 from backtrail.record.context import current_scope, enclosing_scope, scope_var
-from backtrail.record.drivers import Args, Function, Kwargs
+from backtrail.record.drivers import Args, Function, Kwargs, Operation
 from backtrail.record.runs import AgentRun
 from backtrail.record.spans import Span
 from backtrail.record.wrapping import wrap
 from backtrail.settings import load_settings
+
+if TYPE_CHECKING:
+    from backtrail.policies.budget import Budget
 
 F = TypeVar("F", bound=Function)
 
@@ -28,11 +31,16 @@ class Labels(TypedDict, total=False):
     user_id: str
 
 
-def init(**options: Any) -> None:
+def init(*, budget: "Budget | None" = None, **options: Any) -> None:
     """Start recording this process. Not needed under `backtrail run`, and safe to call twice.
 
     Takes the labels of every run (`name`, `tags`, `metadata`, `session_id`, `user_id`) and any setting.
+    `budget` holds for each run that has none of its own.
     """
+    if budget is not None:
+        from backtrail.policies.budget import set_default_budget
+
+        set_default_budget(budget)
     labels = {key: options.pop(key) for key in Labels.__annotations__ if key in options}
     if process.active is None:
         process.Process(load_settings(**options), labels).activate()
@@ -52,13 +60,15 @@ def label(**labels: Unpack[Labels]) -> None:
 
 
 @overload
-def agent(function: F, /, **labels: Unpack[Labels]) -> F: ...
+def agent(function: F, /, *, budget: "Budget | None" = None, **labels: Unpack[Labels]) -> F: ...
 @overload
-def agent(**labels: Unpack[Labels]) -> Callable[[F], F]: ...
-def agent(function: Function | None = None, /, **labels: Unpack[Labels]) -> Any:
+def agent(*, budget: "Budget | None" = None, **labels: Unpack[Labels]) -> Callable[[F], F]: ...
+def agent(
+    function: Function | None = None, /, *, budget: "Budget | None" = None, **labels: Unpack[Labels]
+) -> Any:
     """Mark an agent's entry point. An outermost call is a run; a call inside a run is a span."""
     if function is None:
-        return lambda function: agent(function, **labels)
+        return lambda function: agent(function, budget=budget, **labels)
     name = labels.get("name") or getattr(function, "__name__", type(function).__name__)
     parameters = Parameters(function)
 
@@ -71,7 +81,14 @@ def agent(function: Function | None = None, /, **labels: Unpack[Labels]) -> Any:
             return None
         return Span(scope, name, "agent", payload=parameters.dump(args, kwargs), labels=dict(labels))
 
-    return wrap(function, open_span)
+    def open_within_budget(args: Args, kwargs: Kwargs) -> Operation | None:
+        if budget is None and not context.default_meters:
+            return open_span(args, kwargs)
+        from backtrail.policies.budget import within_budget
+
+        return within_budget(open_span(args, kwargs), budget)
+
+    return wrap(function, open_within_budget)
 
 
 @contextmanager

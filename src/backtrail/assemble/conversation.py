@@ -1,12 +1,13 @@
 """Gives each model step its prompt and reply, and lists each message of the run once."""
 
-from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
 
 from backtrail import values
-from backtrail.assemble.prompts import MALFORMED, PromptReader
+from backtrail.assemble.prompts import PromptReader
+from backtrail.assemble.server_history import stitch_history
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Prompt, Reply, Usage
 from backtrail.model.pieces import Tables
@@ -14,6 +15,7 @@ from backtrail.model.run import Run, Step, total
 from backtrail.model.wire import WireResponse
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.function import Function
+from backtrail.providers.protocol import MALFORMED
 
 _BYTES_PER_TOKEN = 4
 
@@ -29,6 +31,7 @@ def read_conversation(run: Run, tables: Tables) -> list[Said]:
     reader = PromptReader(tables)
     for step in run.llm_steps:
         _read_step(step, reader, tables)
+    stitch_history(run)
     _absorb_wrapped_calls(run)
 
     # Messages that no request carried, such as a transcript's last words.
@@ -38,15 +41,21 @@ def read_conversation(run: Run, tables: Tables) -> list[Said]:
         if note.type == "message"
     ]
     run.notes = [note for note in run.notes if note.type != "message"]
-    unechoed: Counter[tuple[str, str]] = Counter()
-    for step in run.llm_steps:
+    heard = _Heard()
+    for step in filter(is_conversational, run.llm_steps):
         if step.prompt:
-            step.prompt.new_messages = _without_echoes(step.prompt, unechoed)
+            step.prompt.new_messages = heard.news_in(step.prompt)
             said += [Said(message, step.started_at or 0) for message in step.prompt.new_messages]
         if step.reply and (step.status == "ok" or step.reply.message.size):
             said.append(Said(step.reply.message, step.started_at or 0, step))
-            unechoed.update(_parts(step.reply.message))
+            heard.add_reply(step.reply.message)
     return sorted(said, key=lambda line: line.ts)
+
+
+def is_conversational(step: Step) -> bool:
+    """Embeddings are model steps too, but say nothing."""
+    protocol = PROTOCOLS.get(step.attrs.get("protocol", "function"))
+    return protocol is None or protocol.conversational
 
 
 def _read_step(step: Step, reader: PromptReader, tables: Tables) -> None:
@@ -101,23 +110,33 @@ def _absorb_wrapped_calls(run: Run) -> None:
     run.steps = [step for step in run.steps if not (step.kind == "llm" and step.parent_id in outer)]
 
 
-def _without_echoes(prompt: Prompt, unechoed: Counter[tuple[str, str]]) -> list[Message]:
-    """What a request adds: its unseen messages, less the replies that it only sends back."""
-    fresh = []
-    for message in prompt.new_messages:
-        parts = _parts(message) if message.role == "assistant" else []
-        if message.role != "assistant" or not all(unechoed[part] for part in parts):
-            fresh.append(message)
-    if not unechoed:
-        return fresh
-    # What follows the model's last words is new to it, even if the same was said earlier in the run.
-    tail: list[Message] = []
-    for message in reversed(prompt.messages):
+class _Heard:
+    """What the run has said so far, to tell a request's news from what it only sends back."""
+
+    def __init__(self) -> None:
+        self._reply_parts: set[tuple[str, str]] = set()
+        self._messages: set[tuple[str, str, str | None]] = set()
+
+    def add_reply(self, message: Message) -> None:
+        self._reply_parts.update(_parts(message))
+
+    def news_in(self, prompt: Prompt) -> list[Message]:
+        # What follows the model's last words is new to it, even if the same was said earlier in the run.
+        tail = list(takewhile(lambda message: message.role != "assistant", reversed(prompt.messages)))[::-1]
+        if not self._reply_parts or len(tail) == len(prompt.messages):
+            tail = []
+        in_tail = set(map(id, tail))
+        news = [m for m in prompt.new_messages if id(m) not in in_tail and not self._is_resent(m)] + tail
+        self._messages.update((message.role, message.text, message.tool_call_id) for message in news)
+        return news
+
+    def _is_resent(self, message: Message) -> bool:
+        """A message can come back as a new piece: with its cache mark moved, say."""
         if message.role == "assistant":
-            in_tail = {id(message) for message in tail}
-            return [message for message in fresh if id(message) not in in_tail] + tail[::-1]
-        tail.append(message)
-    return fresh
+            return self._reply_parts.issuperset(_parts(message)) if self._reply_parts else False
+        if message.media or message.source_index is not None:
+            return False
+        return (message.role, message.text, message.tool_call_id) in self._messages
 
 
 def _parts(message: Message) -> list[tuple[str, str]]:

@@ -62,7 +62,11 @@ def _requests(conversation: list[Said]) -> list[_Request]:
     for said in conversation:
         message = said.message
         if said.step and message.tool_calls:
-            latest = [_Request(call, said.step, position) for position, call in enumerate(message.tool_calls)]
+            latest = [
+                _Request(call, said.step, position)
+                for position, call in enumerate(message.tool_calls)
+                if not call.hosted
+            ]
             requests += latest
             # Some models reuse ids from turn to turn, so the newest request for an id comes first.
             for request in reversed(latest):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
@@ -12,12 +13,9 @@ from backtrail import values
 from backtrail.jsontext import as_text, canonical
 from backtrail.model.messages import History, Message, Prompt, ToolSchema
 from backtrail.model.pieces import Tables, is_reference
-from backtrail.providers.protocol import Protocol
+from backtrail.providers.protocol import MALFORMED, Protocol
 
 T = TypeVar("T")
-
-# A request is recorded as it was sent, however wrong: that may be the very bug to show.
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class _Pool(Generic[T]):
@@ -76,6 +74,8 @@ class PromptReader:
             for key, value in request.items()
             if key not in read
         }
+        with suppress(*MALFORMED):
+            prompt.params = protocol.read_params(prompt.params)
         return prompt
 
     def _message_pool(

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from backtrail import values
-from backtrail.assemble.conversation import read_conversation
+from backtrail.assemble.conversation import is_conversational, read_conversation
 from backtrail.assemble.inference import pair_tool_calls
 from backtrail.assemble.obstacles import find_obstacles
 from backtrail.assemble.steps import add_note, end_attempt, failure_of, start_attempt
@@ -120,7 +120,11 @@ def _conclude(run: Run) -> None:
     if run.input is None:
         asked = (line.message.text for line in run.transcript if line.message.role == "user")
         run.input = agents[0].input if agents and agents[0].input else next(asked, None)
-    replies = [step.reply.message.text for step in run.steps if step.reply and step.status == "ok"]
+    replies = [
+        step.reply.message.text
+        for step in run.steps
+        if step.reply and step.status == "ok" and is_conversational(step)
+    ]
     if agents and agents[-1].output is not None:
         run.answer = _joined(agents[-1]) if agents[-1].attrs.get("generator") else agents[-1].output
     elif replies:

@@ -18,6 +18,8 @@ class ToolCall(msgspec.Struct, omit_defaults=True):
     arguments: Any = None
     """The parsed arguments, or the model's text if that is not JSON."""
     id: str | None = None
+    hosted: bool = False
+    """The provider runs this tool on its own servers, so the program never sees the call."""
 
 
 class Media(msgspec.Struct, omit_defaults=True):

@@ -11,6 +11,7 @@ from backtrail.model.events import CallKind
 
 if TYPE_CHECKING:
     from backtrail.record.recorder import Recorder
+    from backtrail.record.seam import Meter
 
 
 class Scope(msgspec.Struct):
@@ -22,10 +23,15 @@ class Scope(msgspec.Struct):
     """The hooked framework that runs the tools that models ask for here."""
     transporting: bool = False
     """This is the transport of a recorded HTTP call: a client below it makes the same call."""
+    meters: "tuple[Meter, ...]" = ()
+    """The budgets of the agent calls around this code."""
 
 
 scope_var: ContextVar[Scope | Literal[False] | None] = ContextVar("backtrail_scope", default=None)
 """`None` outside any run, and `False` where recording is suspended."""
+
+default_meters: "tuple[Meter, ...]" = ()
+"""The budgets of calls outside any agent."""
 
 fallback: Callable[[], Scope | None] = lambda: None  # noqa: E731
 """Gives the scope of calls outside any run. Replaced when the process starts recording."""

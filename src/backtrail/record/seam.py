@@ -7,20 +7,24 @@ adapts a library to `Call` gets them all.
 """
 
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw
 
 from backtrail import values
 from backtrail.model.events import CALL_EVENTS, NO_BODY, CallKind
-from backtrail.record import failures
+from backtrail.record import context, failures
 from backtrail.record.callsite import call_site
 from backtrail.record.context import Scope
 from backtrail.record.ids import new_span_id
 from backtrail.record.pieces import split_object
 
 _NOTHING: dict[str, Any] = {}
+
+last_failed: ContextVar["Call | None"] = ContextVar("backtrail_last_failed", default=None)
+"""The latest call to fail in this context, which a retry library may be about to repeat."""
 
 
 class Directive(msgspec.Struct, kw_only=True):
@@ -50,8 +54,19 @@ class Director:
         """Decide an attempt that is about to be made. The first director to answer is obeyed."""
         return None
 
+    def direct_fallback(self, call: "Call") -> Directive | None:
+        """Decide a step's fallback, as `direct` does an attempt. Only `instead` is obeyed."""
+        return None
+
     def observe(self, call: "Call", attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
         """See an attempt end, with the labels and numbers of its last event."""
+
+
+class Meter(Protocol):
+    """A budget at the seam. It sees each attempt after the directors, and may raise a `Halt`."""
+
+    def admit(self, call: "Call") -> None: ...
+    def charge(self, call: "Call", metrics: dict[str, Any], result: Any) -> None: ...
 
 
 class Call:
@@ -64,7 +79,7 @@ class Call:
     ) -> None:
         self.parent = parent
         self.recorder = parent.recorder
-        self.scope = Scope(parent.recorder, new_span_id(), kind)
+        self.scope = Scope(parent.recorder, new_span_id(), kind, None, False, parent.meters)
         self.kind = kind
         self.name = name
         self.payload = payload
@@ -83,19 +98,21 @@ class Call:
             self._write_start()
         except Exception as error:
             recorder.swallow(error)
-        for director in recorder.directors:
-            try:
+        try:
+            for director in recorder.directors:
                 self.directive = director.direct(self)
-            except BaseException as halt:
-                self.fail(halt)
-                raise
-            if self.directive is not None:
-                break
+                if self.directive is not None:
+                    break
+            for meter in self.scope.meters or context.default_meters:
+                meter.admit(self)
+        except BaseException as halt:
+            self.fail(halt)
+            raise
         return self.directive
 
     def end(self, result: Any, attrs: dict[str, Any] = _NOTHING) -> None:
         try:
-            self.finish(attrs, _NOTHING, self.recorder.content.keep(values.dump(result)))
+            self.finish(attrs, _NOTHING, self.recorder.content.keep(values.dump(result)), result)
         except Exception as error:
             self.recorder.swallow(error)
 
@@ -107,15 +124,20 @@ class Call:
         except Exception as bug:
             self.recorder.swallow(bug)
 
-    def finish(self, attrs: dict[str, Any], metrics: dict[str, Any], body: Raw) -> None:
+    def finish(self, attrs: dict[str, Any], metrics: dict[str, Any], body: Raw, result: Any = None) -> None:
         """End the attempt with content that is already redacted. A `status` label makes it a failure."""
         recorder, events = self.recorder, CALL_EVENTS[self.kind]
         if self.directive is not None:
             attrs = attrs | self.directive.labels
-        event_type = events.error if "status" in attrs else events.end
+        event_type = events.end
+        if "status" in attrs:
+            event_type = events.error
+            last_failed.set(self)
         recorder.emit(event_type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
         for director in recorder.directors:
             director.observe(self, attrs, metrics)
+        for meter in self.scope.meters or context.default_meters:
+            meter.charge(self, metrics, result)
 
     def note(
         self, type: str, attrs: dict[str, Any], metrics: dict[str, Any] = _NOTHING, body: Raw = NO_BODY

@@ -31,7 +31,13 @@ class Span:
         self._labels = {**labels, "name": name, "kind": kind}
         self._payload = payload
         self._recorder = parent.recorder
-        self.scope = Scope(parent.recorder, new_span_id(), parent.within, dispatcher or parent.dispatcher)
+        self.scope = Scope(
+            parent.recorder,
+            new_span_id(),
+            parent.within,
+            dispatcher or parent.dispatcher,
+            meters=parent.meters,
+        )
 
     def begin(self) -> None:
         try:
