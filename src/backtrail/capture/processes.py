@@ -19,15 +19,21 @@ class _Carried:
         self._function = function
         self._is_main = is_main
         self._settings = scope.recorder.settings if scope else process.active and process.active.settings
-        self._place = scope and (scope.recorder.address, scope.span_id, scope.within, scope.dispatcher)
+        self._place = scope and (
+            scope.recorder.address,
+            scope.span_id,
+            scope.within,
+            scope.dispatcher,
+            scope.path,
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         here = _recording_process(self._settings) if self._settings else None
         scope = opened = None
         if here and self._place:
-            address, *place = self._place
+            address, span_id, within, dispatcher, path = self._place
             recorder = open_recorder(address.run_id) or (opened := here.add_to(address))
-            scope = Scope(recorder, *place)  # type: ignore[arg-type]
+            scope = Scope(recorder, span_id, within, dispatcher, path=path)
         if self._is_main and here and (run := scope or (here.joined and here.root_scope())):
             randomness.begin_process(run.recorder, sys.modules["multiprocessing"].current_process().name)
         try:

@@ -25,6 +25,8 @@ class Scope(msgspec.Struct):
     """This is the transport of a recorded HTTP call: a client below it makes the same call."""
     meters: "tuple[Meter, ...]" = ()
     """The budgets of the agent calls around this code."""
+    path: tuple[str, ...] = ()
+    """The names of the spans around this code, outermost first."""
 
 
 scope_var: ContextVar[Scope | Literal[False] | None] = ContextVar("backtrail_scope", default=None)

@@ -8,7 +8,6 @@ from backtrail.model.events import NO_BODY
 from backtrail.record import environment, failures, randomness
 from backtrail.record.content import Content
 from backtrail.record.recorder import Recorder, RunAddress
-from backtrail.record.seal import seal
 from backtrail.record.spans import Span
 from backtrail.settings import Settings
 
@@ -22,7 +21,6 @@ def start_run(
     recorder = Recorder(settings, content, address or RunAddress(), main=True)
     try:
         kept = content.labels(labels)
-        kept["seal"] = seal(settings.home_path, recorder.address.run_id, kept)
         kept["utc_offset_s"] = time.localtime().tm_gmtoff
         recorder.note("run.start", kept | content.rules())
     except Exception as error:

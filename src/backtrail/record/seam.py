@@ -79,7 +79,7 @@ class Call:
     ) -> None:
         self.parent = parent
         self.recorder = parent.recorder
-        self.scope = Scope(parent.recorder, new_span_id(), kind, None, False, parent.meters)
+        self.scope = Scope(parent.recorder, new_span_id(), kind, None, False, parent.meters, parent.path)
         self.kind = kind
         self.name = name
         self.payload = payload

@@ -37,6 +37,7 @@ class Span:
             parent.within,
             dispatcher or parent.dispatcher,
             meters=parent.meters,
+            path=(*parent.path, name),
         )
 
     def begin(self) -> None:
