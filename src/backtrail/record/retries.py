@@ -22,9 +22,10 @@ def reason_for(error: BaseException) -> str:
     return "circuit open" if name == "CircuitOpen" else name
 
 
-def note_retry(call: Call, error: BaseException, wait_s: float, **labels: Any) -> None:
-    attrs = {"attempt": call.attempt, "reason": reason_for(error), **labels}
-    call.note("retry.scheduled", attrs, {"backoff_ms": round(wait_s * 1000, 3)})
+def note_retry(scope: Scope, attempt: int, error: BaseException, wait_s: float, **labels: Any) -> None:
+    attrs = {"attempt": attempt, "reason": reason_for(error), **labels}
+    metrics = {"backoff_ms": round(wait_s * 1000, 3)}
+    scope.recorder.emit("retry.scheduled", scope.span_id, attrs=attrs, metrics=metrics)
 
 
 def begin_unasked(call: Call) -> None:

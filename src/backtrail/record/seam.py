@@ -133,6 +133,8 @@ class Call:
         if "status" in attrs:
             event_type = events.error
             last_failed.set(self)
+        elif self.attempt > 1:
+            last_failed.set(None)
         recorder.emit(event_type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
         for director in recorder.directors:
             director.observe(self, attrs, metrics)
