@@ -1,0 +1,73 @@
+"""Finds values in JSON text: one fast pass for every rule's trigger, then a close look around each."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from backtrail.redact.custom import CustomPattern
+from backtrail.redact.engine import Search, SearchSet
+from backtrail.redact.escapes import Flat
+from backtrail.redact.rule import Hit, Rule
+from backtrail.redact.stand_ins import stand_in_spans
+
+_MARGIN_BYTES = 160
+_EDGE_BYTES = 64
+"""A value that ends this near the end of what was looked at may go on."""
+_NEEDLESS_ESCAPE = r"\\u00[2-7]"
+"""An escaped ASCII character can hide any trigger."""
+
+
+class Scanner:
+    def __init__(self, rules: Sequence[Rule], custom: Sequence[CustomPattern]) -> None:
+        self._rules, self._custom = rules, custom
+        self.triggers = Search("|".join([_NEEDLESS_ESCAPE, *(rule.trigger for rule in rules)]))
+
+    @cached_property
+    def _each_trigger(self) -> SearchSet:
+        return SearchSet(rule.trigger for rule in self._rules)
+
+    def scan(self, data: bytes) -> list[Hit]:
+        """The values in `data`, in order and apart from each other."""
+        hits = list(self._built_in(data))
+        if self._custom:
+            flat = Flat(data, 0, len(data))
+            hits += _placed(flat, [hit for pattern in self._custom for hit in pattern.find(flat)])
+        apart: list[Hit] = []
+        for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+            covered = apart[-1].end if apart else 0
+            if hit.end > covered:
+                apart.append(hit if hit.start >= covered else hit._replace(start=covered))
+        return apart
+
+    def _built_in(self, data: bytes) -> Iterator[Hit]:
+        trigger = self.triggers.first(data)
+        while trigger:
+            start, end = trigger
+            while (trigger := self.triggers.first(data, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
+                end = trigger[1]
+            hits = self._around(data, start, end)
+            yield from hits
+            covered = max((hit.end for hit in hits), default=0)
+            if trigger and trigger[1] <= covered:
+                trigger = self.triggers.first(data, covered - 1)
+
+    def _around(self, data: bytes, start: int, end: int) -> list[Hit]:
+        reach = 2 * _MARGIN_BYTES
+        while True:
+            flat = Flat(data, max(0, start - _MARGIN_BYTES), end + reach)
+            rules = [self._rules[index] for index in self._each_trigger.matching(flat.text)]
+            found = [Hit(*span[:2], rule.kind, span[2]) for rule in rules for span in rule.find(flat)]
+            # What lies further off has a trigger of its own, and is seen here without its surroundings.
+            found = [hit for hit in found if flat.raw_offset(hit.start) < end + _MARGIN_BYTES]
+            if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
+                return [hit for hit in _placed(flat, found) if hit.end > start]
+            reach *= 8
+
+
+def _placed(flat: Flat, hits: list[Hit]) -> Iterable[Hit]:
+    """`hits` at their places in the document, without those that a redaction has already been at."""
+    taken = stand_in_spans(flat.text) if hits else []
+    for hit in hits:
+        index = bisect_right(taken, hit.start, key=lambda span: span[1])
+        if index == len(taken) or taken[index][0] >= hit.end:
+            yield Hit(flat.raw_offset(hit.start), flat.raw_offset(hit.end), hit.kind, hit.value)
