@@ -27,6 +27,8 @@ class Scope(msgspec.Struct):
     """The budgets of the agent calls around this code."""
     path: tuple[str, ...] = ()
     """The names of the spans around this code, outermost first."""
+    step_id: str | None = None
+    """The id of the innermost step around this code."""
 
 
 scope_var: ContextVar[Scope | Literal[False] | None] = ContextVar("backtrail_scope", default=None)

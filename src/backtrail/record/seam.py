@@ -79,7 +79,8 @@ class Call:
     ) -> None:
         self.parent = parent
         self.recorder = parent.recorder
-        self.scope = Scope(parent.recorder, new_span_id(), kind, None, False, parent.meters, parent.path)
+        span_id = new_span_id()
+        self.scope = Scope(parent.recorder, span_id, kind, None, False, parent.meters, parent.path, span_id)
         self.kind = kind
         self.name = name
         self.payload = payload

@@ -4,6 +4,7 @@ from types import TracebackType
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from backtrail import values
 from backtrail.model.events import NO_BODY
@@ -31,12 +32,10 @@ class Span:
         self._labels = {**labels, "name": name, "kind": kind}
         self._payload = payload
         self._recorder = parent.recorder
-        self.scope = Scope(
-            parent.recorder,
-            new_span_id(),
-            parent.within,
-            dispatcher or parent.dispatcher,
-            meters=parent.meters,
+        self.scope = replace(
+            parent,
+            span_id=new_span_id(),
+            dispatcher=dispatcher or parent.dispatcher,
             path=(*parent.path, name),
         )
 
