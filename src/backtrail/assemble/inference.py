@@ -30,8 +30,10 @@ def pair_tool_calls(run: Run, conversation: list[Said]) -> None:
     """Add the inferred steps, number every step, and write the transcript."""
     requests = _requests(conversation)
     _pair(requests, run.tool_steps)
+    bodiless = {note.attrs["name"] for note in run.notes if note.type == "tool.bodiless"}
+    run.notes = [note for note in run.notes if note.type != "tool.bodiless"]
     for request in requests:
-        if request.step is None and _may_have_run(request):
+        if request.step is None and request.call.name not in bodiless and _may_have_run(request):
             request.step = _infer(request)
             run.steps.append(request.step)
     run.steps.sort(key=lambda step: step.started_at or 0)
@@ -130,10 +132,9 @@ _TESTS: list[Callable[[_Request, Step], bool]] = [
 
 
 def _may_have_run(request: _Request) -> bool:
-    """A framework's own calls, and structured output forced through a tool, have no body."""
+    """An unanswered call did not run if a hooked framework would have run it, or if it is forced output."""
     if request.answer is not None:
-        answer = request.answer.message
-        return "dispatcher" not in request.asker.attrs or answer.is_error
+        return True
     choice = request.asker.prompt.params.get("tool_choice") if request.asker.prompt else None
     forced = isinstance(choice, dict) and ("function" in choice or "name" in choice)
     return "dispatcher" not in request.asker.attrs and not forced
@@ -150,7 +151,6 @@ def _infer(request: _Request) -> Step:
         status="cancelled" if answer is None else "error" if answer.message.is_error else "ok",
         inferred=True,
         started_at=asker.ended_at or asker.started_at,
-        attrs={key: asker.attrs[key] for key in ("dispatcher",) if key in asker.attrs},
     )
     if answer is not None:
         step.output = (

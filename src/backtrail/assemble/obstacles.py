@@ -41,10 +41,8 @@ def _has_body(run: Run, step: Step, watched: set[str]) -> bool:
     unknown = (
         prompt is not None and bool(prompt.tools) and all(tool.name != step.name for tool in prompt.tools)
     )
-    never_ran = step.status == "cancelled" and step.name in watched
-    return not (
-        unknown or never_ran or "dispatcher" in step.attrs or (isinstance(step.input, str) and watched)
-    )
+    never_ran = step.status == "cancelled" and (step.name in watched or run.status == "paused")
+    return not (unknown or never_ran or (isinstance(step.input, str) and watched))
 
 
 def _lost_results(run: Run) -> Iterator[Obstacle]:

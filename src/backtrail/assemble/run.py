@@ -133,7 +133,7 @@ def _conclude(run: Run) -> None:
     if run.ended_at is None and run.attrs.get("closed"):
         run.status, run.reason = "crashed", "the process died before the run ended"
         run.ended_at = max(event.ts for event in run.events if event.type != "journal.closed")
-    elif run.attrs.get("paused"):
+    elif run.attrs.get("paused") and not (run.status == "failed" and "error_type" in run.attrs):
         run.status = "paused"
     elif run.status == "ok" and any(step.estimated for step in run.steps):
         run.status = "degraded"

@@ -78,6 +78,7 @@ class Process:
         if self._root is None or self._root.recorder.ended:
             return
         recorder, error = self._root.recorder, failures.uncaught()
+        recorder.close_streams(begun_only=False)
         if self._owner_pid == os.getpid():
             end_run(recorder, error, **environment.versions())
             return

@@ -4,7 +4,7 @@ import os
 import time
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -34,6 +34,14 @@ class RunAddress(msgspec.Struct, frozen=True):
     span_id: str = msgspec.field(default_factory=new_span_id)
 
 
+class Stream(Protocol):
+    """A response that the program may still be reading."""
+
+    @property
+    def begun(self) -> bool: ...
+    def close(self) -> None: ...
+
+
 class Recorder:
     def __init__(self, settings: Settings, content: Content, address: RunAddress, *, main: bool) -> None:
         self.settings = settings
@@ -46,6 +54,7 @@ class Recorder:
         self.ended = False
         self.totals: Counter[str] = Counter()
         self.pieces = PieceWriter(self._write_pieces)
+        self.unfinished: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._lost_events = 0
         self._journal = Journal(
             settings.home_path, address.run_id, main=main, min_free_bytes=settings.min_free_mb * 2**20
@@ -90,6 +99,11 @@ class Recorder:
         self._lost_events += 1
         self._mark_gap()
 
+    def close_streams(self, *, begun_only: bool) -> None:
+        for stream in list(self.unfinished):
+            if stream.begun or not begun_only:
+                stream.close()
+
     def close(self) -> None:
         self.ended = True
         if self._lost_events:
@@ -105,6 +119,7 @@ class Recorder:
 
     def _after_fork(self) -> None:
         self._journal.leave_to_parent()
+        self.unfinished.clear()
         self.pieces = PieceWriter(self._write_pieces)
         self._lost_events = 0
 

@@ -31,6 +31,8 @@ def start_run(
 def end_run(recorder: Recorder, error: BaseException | None = None, **attrs: Any) -> None:
     """Close a run that `error`, if any, ended. `attrs` can set its `status` and `reason` outright."""
     try:
+        # A stream that nobody has begun to read may be the agent's result, and outlives its run.
+        recorder.close_streams(begun_only=True)
         outcome, body = {"status": "ok", "reason": "completed"}, NO_BODY
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             outcome, body = failures.describe(error, recorder.content)
