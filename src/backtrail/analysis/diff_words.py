@@ -29,6 +29,14 @@ class Change(msgspec.Struct):
     """Such as `stops[2].city`. Empty for the value as a whole."""
     words: list[Piece]
 
+    @property
+    def before(self) -> str:
+        return "".join(piece.text for piece in self.words if piece.op != "added")
+
+    @property
+    def after(self) -> str:
+        return "".join(piece.text for piece in self.words if piece.op != "removed")
+
 
 def diff_words(before: str, after: str) -> list[Piece]:
     """The `same` and `removed` pieces spell `before`; the `same` and `added` ones spell `after`."""

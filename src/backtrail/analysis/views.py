@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import to_builtins
 
 from backtrail.model.formatting import iso_time
-from backtrail.model.run import Attempt, Line, Run, Span, Step, Timed
+from backtrail.model.run import Attempt, Run, Span, Step, Timed
 
 if TYPE_CHECKING:
     from backtrail.store.base import RunSummary
@@ -74,11 +74,6 @@ def step_detail(step: Step) -> View:
             **_fields(step.usage, "cache_read_tokens cache_write_tokens reasoning_tokens"),
         }
     return view
-
-
-def line_view(line: Line) -> View:
-    """One message of the transcript."""
-    return {"step": line.step, "text": "", **to_builtins(line.message)}
 
 
 def _span_view(span: Span) -> View:

@@ -1,6 +1,7 @@
 """The options that choose runs, for every command that reads many."""
 
 import functools
+import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, get_args
@@ -34,11 +35,27 @@ _OPTIONS = (
     ),
     click.option("--session", "session_id", metavar="ID", help="Only the runs of this session."),
     click.option("--user", "user_id", metavar="ID", help="Only the runs of this user."),
+    click.option("--tool", metavar="NAME", help="Only runs that called this tool."),
+    click.option("--model", metavar="NAME", help="Only runs that called this model."),
+    click.option("--finding", metavar="KIND", help="Only runs with a finding of this kind, such as loop."),
     click.option("--origin", type=_one_of(Origin), help="Only runs made this way. Replays show only here."),
     click.option("--since", callback=_read_time, metavar="WHEN", help="From 2h, 7d, yesterday or a date on."),
     click.option("--until", callback=_read_time, metavar="WHEN", help="Up to this time; a day is included."),
 )
-_FIELDS = ("name", "status", "tags", "session_id", "user_id", "origin", "since", "until")
+_FIELDS = (
+    "name",
+    "status",
+    "tags",
+    "session_id",
+    "user_id",
+    "tool",
+    "model",
+    "finding",
+    "origin",
+    "since",
+    "until",
+)
+_GROUP_FIELDS = {"prompt": "prompt_hash", "name": "name", "model": "model", "session": "session_id"}
 
 
 def run_filters(*, default_limit: int | None) -> Callable[[Command], Command]:
@@ -67,3 +84,26 @@ def run_filters(*, default_limit: int | None) -> Callable[[Command], Command]:
         return decorated
 
     return decorate
+
+
+def group_query(selector: str) -> RunQuery | None:
+    """The runs that a selector such as `tag:tuned,name:planner` names, or `None` for other text."""
+    # Two letters at least, since one is a drive on Windows.
+    if not re.match(r"[a-z]{2,}[:=：]", selector, re.IGNORECASE):
+        return None
+    query = RunQuery(limit=None)
+    for part in re.split(r",\s*(?=[A-Za-z]{2,}[:=：])", selector):
+        kind, value = re.split(r"[:=：]\s*", part, maxsplit=1)
+        match kind.lower():
+            case "tag":
+                query.tags = [*query.tags, value]
+            case "experiment":
+                query.metadata = {"experiment": value}
+            case known if known in _GROUP_FIELDS:
+                setattr(query, _GROUP_FIELDS[known], value)
+            case _:
+                kinds = ", ".join(f"{name}:" for name in ("tag", "experiment", *_GROUP_FIELDS))
+                raise BacktrailError(
+                    f"{selector} is no file and no group. A group starts with one of {kinds}"
+                )
+    return query

@@ -1,4 +1,4 @@
 """Presents results in a terminal.
 
-`console`, `text`, `style`, `listing` and `progress` are shared. Each other module draws for a command.
+`console`, `text`, `style`, `lines`, `listing` and `progress` are shared. The rest draw for commands.
 """

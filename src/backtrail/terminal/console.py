@@ -3,7 +3,7 @@
 import codecs
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
 from rich.cells import cell_len
@@ -11,10 +11,11 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.text import Text
 
+from backtrail.terminal.lines import print_lines
 from backtrail.terminal.style import THEME
-from backtrail.terminal.text import harmless, user_text
+from backtrail.terminal.text import Line, harmless, user_text
 
-_ASCII = dict(zip("█▒░━─│├└·…→←‹›✓✗◆↻⚡×−±≈–", "#:.=-|+`-~><<>+x*@!x-~~-", strict=True))
+_ASCII = dict(zip("█▒░━─│├└·…→←‹›✓✗◆↻⚡×−±≈–↵", "#:.=-|+`-~><<>+x*@!x-~~-$", strict=True))
 
 
 def _nearest_ascii(error: UnicodeError) -> tuple[str, int]:
@@ -55,3 +56,9 @@ def _console(stream: TextIO) -> Console:
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backtrail.nearest_ascii")
     return _TextOnlyConsole(file=stream, theme=THEME, markup=False, emoji=False, highlight=False)
+
+
+def print_page(draw: Callable[[int], Iterable[Line]]) -> None:
+    """Print on standard output the lines that `draw` makes for its width."""
+    console = stdout_console()
+    print_lines(console, draw(console.width))

@@ -1,23 +1,18 @@
-"""A table of one line per row, which fits itself to the terminal.
-
-Rich's own table lays out every cell as a paragraph, and takes a minute over a run of 50,000 steps.
-"""
+"""A table of one line per row, which fits itself to the terminal and is quick with many rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 from rich.text import Text
 
 from backtrail.model.formatting import UNKNOWN
-from backtrail.terminal.text import harmless
+from backtrail.terminal.lines import GAP, fit, segments, width_of
+from backtrail.terminal.text import Line, harmless
 
-GAP = 2
-Piece = tuple[str, str]
-"""Text and the name of its style."""
-Cell = str | Text | list[Piece]
+Cell = str | Text | Line
 """A plain string is made harmless but not searched for stand-ins: pass recorded text through `one_line`."""
 
 
@@ -35,16 +30,20 @@ class Listing:
 
     def __init__(self, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> None:
         self._columns = columns
-        self._rows = [[pieces_of(cell) for cell in row] for row in rows]
+        self._rows = [[_line_of(cell) for cell in row] for row in rows]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        widths = self._fit(options.max_width)
+        return segments(console, self.lines(options.max_width))
+
+    def lines(self, available: int) -> Iterator[Line]:
+        widths = self._fit(available)
         titles = [[(column.title, "muted")] for column in self._columns]
-        for row in [titles] * any(column.title for column in self._columns) + self._rows:
-            line: list[Piece] = []
+        titled = self._rows and any(column.title for column in self._columns)
+        for row in [titles, *self._rows] if titled else self._rows:
+            line: Line = []
             for index, width in widths.items():
                 line += [*fit(row[index], width, right=self._columns[index].right), (" " * GAP, "")]
-            yield from segments(console, line)
+            yield line
 
     def _fit(self, available: int) -> dict[int, int]:
         """The width of each column that is shown, by its index."""
@@ -66,7 +65,7 @@ class Listing:
         return least
 
 
-def pieces_of(cell: Cell) -> list[Piece]:
+def _line_of(cell: Cell) -> Line:
     if isinstance(cell, str):
         return [("?", "muted")] if cell == UNKNOWN else [(_flat(cell), "")]
     if isinstance(cell, list):
@@ -81,31 +80,3 @@ def pieces_of(cell: Cell) -> list[Piece]:
 
 def _flat(text: str) -> str:
     return text if text.isprintable() else harmless(text).replace("\n", " ").replace("\t", " ")
-
-
-def width_of(pieces: list[Piece]) -> int:
-    return sum(len(text) if text.isascii() else cell_len(text) for text, _ in pieces)
-
-
-def fit(pieces: list[Piece], width: int, *, right: bool = False) -> list[Piece]:
-    """`pieces` padded or cut to exactly `width` cells."""
-    if (room := width - width_of(pieces)) >= 0:
-        return [(" " * room, ""), *pieces] if right else [*pieces, (" " * room, "")]
-    kept, room = [], width - 1
-    for text, style in pieces:
-        if cell_len(text) > room:
-            return [*kept, (set_cell_size(text, room) + "…", style)] if width > 0 else []
-        kept.append((text, style))
-        room -= cell_len(text)
-    return kept
-
-
-def segments(console: Console, line: list[Piece]) -> Iterator[Segment]:
-    """One line, with no space at its end."""
-    if not console.color_system:
-        yield Segment("".join(text for text, _ in line).rstrip() + "\n")
-        return
-    while line and not line[-1][0].strip():
-        line.pop()
-    yield from (Segment(text, console.get_style(style) if style else None) for text, style in line if text)
-    yield Segment.line()

@@ -1,17 +1,21 @@
 """Recorded text, made fit for a terminal: it stays text, and stand-ins are marked."""
 
-import json
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from rich.text import Text
 
-from backtrail import redact
+from backtrail.jsontext import dumps
 from backtrail.model.formatting import excerpt
+from backtrail.redact import find_stand_ins
 
 if TYPE_CHECKING:
     from backtrail.analysis.diff_words import Piece
+
+Line = list[tuple[str, str]]
+"""Pieces of harmless text, each with the name of its style."""
 
 STAND_IN_MARKS = "‹›"
 _CHANGE_MARKS = {"same": ("", ""), "removed": ("[-", "-]"), "added": ("{+", "+}")}
@@ -31,16 +35,27 @@ def _picture(found: re.Match[str]) -> str:
     return chr(_CONTROL_PICTURES + code) if code < 0x20 else "\ufffd"
 
 
-def user_text(text: str, style: str = "") -> Text:
-    """`text` with stand-ins between marks, which survive a pipe as colour does not."""
+def marked(text: str, style: str = "") -> Line:
+    """`text` made harmless, with stand-ins between marks, which survive a pipe as colour does not."""
     text = harmless(text.replace("\r\n", "\n"))
-    shown, position = Text(style=style), 0
-    for start, end, *_ in getattr(redact, "find_stand_ins", lambda _: ())(text):
-        shown.append(text[position:start])
-        shown.append(text[start:end].join(STAND_IN_MARKS), "stand_in")
+    line, position = [], 0
+    for start, end, *_ in find_stand_ins(text):
+        line += [(text[position:start], style), (text[start:end].join(STAND_IN_MARKS), "stand_in")]
         position = end
-    shown.append(text[position:])
-    return shown
+    return [*line, (text[position:], style)] if text else []
+
+
+def in_full(value: Any) -> str:
+    """A string as it is, and anything else as JSON, indented if it is long."""
+    if isinstance(value, str):
+        return value
+    encoded = dumps(value)
+    return msgspec.json.format(encoded, indent=2 if len(encoded) > 64 else 0).decode()
+
+
+def user_text(text: str, style: str = "") -> Text:
+    """`marked`, for Rich's own renderables."""
+    return Text.assemble(*marked(text), style=style)
 
 
 def one_line(value: Any, length: int = 200, style: str = "") -> Text:
@@ -49,16 +64,15 @@ def one_line(value: Any, length: int = 200, style: str = "") -> Text:
 
 
 def whole(value: Any, style: str = "") -> Text:
-    """Any value in full: a string as it is, and anything else as JSON, indented if it is long."""
-    if isinstance(value, str):
-        return user_text(value, style)
-    flat = json.dumps(value, ensure_ascii=False)
-    return user_text(flat if len(flat) <= 60 else json.dumps(value, ensure_ascii=False, indent=2), style)
+    return user_text(in_full(value), style)
+
+
+def changed_words(pieces: Iterable["Piece"]) -> Line:
+    """A word diff as git writes it: `[-removed-]{+added+}`."""
+    styled = (marked(p.text.join(_CHANGE_MARKS[p.op]), "" if p.op == "same" else p.op) for p in pieces)
+    return [part for line in styled for part in line]
 
 
 def word_changes(pieces: Iterable["Piece"]) -> Text:
-    """A word diff as git writes it: `[-removed-]{+added+}`."""
-    return Text().join(
-        user_text(piece.text.join(_CHANGE_MARKS[piece.op]), "" if piece.op == "same" else piece.op)
-        for piece in pieces
-    )
+    """`changed_words`, for Rich's own renderables."""
+    return Text.assemble(*changed_words(pieces))

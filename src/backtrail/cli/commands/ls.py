@@ -1,11 +1,32 @@
 import click
+from msgspec.structs import replace
 
-from backtrail.cli.common import open_workspace, print_json
+from backtrail.analysis.views import summary_view
+from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.cli.filters import run_filters
 from backtrail.store.base import RunQuery
 
 
 @click.command("ls")
-def command() -> None:
+@run_filters(default_limit=50)
+@json_option
+def command(query: RunQuery, as_json: bool) -> None:
     """List runs, newest first."""
-    for summary in open_workspace().summaries(RunQuery()):
-        print_json(summary)
+    workspace = open_workspace()
+    # One more than is shown tells whether the list goes on.
+    found = workspace.summaries(replace(query, limit=query.limit and query.limit + 1))
+    shown = found[: query.limit]
+    if as_json:
+        for summary in shown:
+            print_json(summary_view(summary))
+    elif shown:
+        from backtrail.terminal.console import print_page
+        from backtrail.terminal.ls import run_listing
+
+        print_page(run_listing(shown).lines)
+        if found != shown:
+            say(f"these are the newest {len(shown):,}. Add --limit 0 for all.")
+    elif workspace.summaries(RunQuery(limit=1)):
+        say("no run matches these filters.")
+    else:
+        say("no runs yet. Record one with `backtrail run -- python agent.py`, or try `backtrail demo`.")

@@ -1,0 +1,196 @@
+"""How one run differs from another."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from backtrail.analysis.diff_align import Pair, align
+from backtrail.analysis.diff_setup import Setting, setup_changes
+from backtrail.analysis.diff_steps import StepComparer
+from backtrail.analysis.diff_words import Change, diff_values
+from backtrail.analysis.timeline import retries, time_split, tool_totals
+from backtrail.analysis.waterfall import error_line
+from backtrail.model.events import CallKind
+from backtrail.model.findings import Finding
+from backtrail.model.run import Run
+
+Unit = Literal["ms", "tokens", "usd", "count", "rate"]
+State = Literal["same", "incidental", "changed", "moved", "removed", "added"]
+"""`incidental` steps differ only in random UUIDs, or in the times at which their runs took place."""
+
+_UUID = r"\b[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}\b"
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
+_CLOCK_SLACK_S = 60
+
+
+class StepDiff(msgspec.Struct, kw_only=True):
+    state: State
+    a: int | None
+    """The step's number in the first run, if it is there."""
+    b: int | None
+    kind: CallKind
+    name: str
+    changes: list[Change] = []
+
+    @property
+    def is_real(self) -> bool:
+        return self.state not in ("same", "incidental")
+
+
+class Figure(msgspec.Struct):
+    name: str
+    unit: Unit
+    a: float | None
+    b: float | None
+    change: float | None
+
+
+class ToolFigures(msgspec.Struct):
+    name: str
+    figures: list[Figure]
+    """Calls, retries, errors and time."""
+
+
+class FindingCount(msgspec.Struct):
+    kind: str
+    a: int
+    b: int
+
+
+class RunDiff(msgspec.Struct, kw_only=True):
+    a: str
+    b: str
+    setup: list[Setting]
+    input: list[Change]
+    first_difference: StepDiff | None
+    steps: list[StepDiff]
+    """Every step of both runs, aligned."""
+    outcome: list[Change]
+    """In the status, the error and the answer."""
+    totals: list[Figure]
+    tools: list[ToolFigures]
+    findings: list[FindingCount]
+
+
+def diff_runs(a: Run, b: Run, findings: tuple[Sequence[Finding], Sequence[Finding]] = ((), ())) -> RunDiff:
+    """What changed from `a` to `b`. `findings` are those of `a` and of `b`."""
+    steps = list(_step_diffs(a, b))
+    kinds_a, kinds_b = (Counter(finding.kind for finding in side) for side in findings)
+    totals_a, totals_b = _totals(a), _totals(b)
+    return RunDiff(
+        a=a.id,
+        b=b.id,
+        setup=setup_changes(a, b),
+        input=diff_values(a.input, b.input, "input"),
+        first_difference=next((step for step in steps if step.is_real), None),
+        steps=steps,
+        outcome=diff_values(_outcome(a), _outcome(b)),
+        totals=[_figure(*measure, value, totals_b[measure]) for measure, value in totals_a.items()],
+        tools=_tools(a, b),
+        findings=[FindingCount(kind, kinds_a[kind], kinds_b[kind]) for kind in kinds_a | kinds_b],
+    )
+
+
+def _step_diffs(a: Run, b: Run) -> Iterator[StepDiff]:
+    comparer, masks, same_so_far = StepComparer(a, b), (_mask(a), _mask(b)), True
+    for pair in align(a.steps, b.steps):
+        step = pair.a or pair.b
+        assert step is not None
+        changes = comparer.changes(pair.a, pair.b, same_so_far=same_so_far) if pair.a and pair.b else []
+        found = StepDiff(
+            state=_state(pair, changes, masks),
+            a=pair.a.number if pair.a else None,
+            b=pair.b.number if pair.b else None,
+            kind=step.kind,
+            name=step.name,
+            changes=changes,
+        )
+        same_so_far = same_so_far and not found.is_real
+        yield found
+
+
+Mask = Callable[[str], str]
+
+
+def _state(pair: Pair, changes: list[Change], masks: tuple[Mask, Mask]) -> State:
+    if not (pair.a and pair.b):
+        return "removed" if pair.a else "added"
+    if any(masks[0](change.before) != masks[1](change.after) for change in changes):
+        return "changed"
+    return "moved" if pair.moved else "incidental" if changes else "same"
+
+
+def _mask(run: Run) -> Mask:
+    """Blanks what a run made up for itself: a time during the run, and a UUID that it was not given."""
+    given = set(re.findall(_UUID, str(run.input)))
+
+    def own_time(found: re.Match[str]) -> str:
+        if run.started_at is None:
+            return found[0]
+        try:
+            moment = datetime.fromisoformat(found[0])
+            readings = (moment.timestamp(), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+        except (ValueError, OverflowError, OSError):
+            return found[0]
+        start, end = run.started_at - _CLOCK_SLACK_S, (run.ended_at or run.started_at) + _CLOCK_SLACK_S
+        return "<time>" if any(start <= reading <= end for reading in readings) else found[0]
+
+    return lambda text: re.sub(
+        _UUID, lambda id: id[0] if id[0] in given else "<id>", _TIME.sub(own_time, text)
+    )
+
+
+def _outcome(run: Run) -> dict[str, object]:
+    parts = {"status": run.status, "error": error_line(run.error) or None, "answer": run.answer}
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def _totals(run: Run) -> dict[tuple[str, Unit], float | None]:
+    split = time_split(run)
+    return {
+        ("time", "ms"): split.total_ms,
+        ("model time", "ms"): split.model_ms,
+        ("tool time", "ms"): split.tool_ms,
+        ("model calls", "count"): len(run.llm_steps),
+        ("tool calls", "count"): len(run.tool_steps),
+        ("retries", "count"): retries(run.steps),
+        ("failed steps", "count"): sum(step.status in ("error", "timeout") for step in run.steps),
+        ("fallbacks", "count"): sum(step.estimated for step in run.steps),
+        ("input tokens", "tokens"): run.input_tokens,
+        ("output tokens", "tokens"): run.output_tokens,
+        # The cost of some of the calls would compare as if it were the whole.
+        ("cost", "usd"): None if run.unpriced_steps else run.cost_usd,
+    }
+
+
+def _tools(a: Run, b: Run) -> list[ToolFigures]:
+    measures: list[tuple[str, Unit]] = [
+        ("calls", "count"),
+        ("retries", "count"),
+        ("errors", "count"),
+        ("time", "ms"),
+    ]
+    before, after = (
+        {
+            tool.name: (tool.calls, tool.retries, sum(tool.errors.values()), tool.total_ms)
+            for tool in tool_totals(run)
+        }
+        for run in (a, b)
+    )
+    unused = (0, 0, 0, 0)
+    sides = {
+        name: zip(measures, before.get(name, unused), after.get(name, unused), strict=True)
+        for name in before | after
+    }
+    return [
+        ToolFigures(name, [_figure(*measure, old, new) for measure, old, new in side])
+        for name, side in sides.items()
+    ]
+
+
+def _figure(name: str, unit: Unit, a: float | None, b: float | None) -> Figure:
+    return Figure(name, unit, a, b, None if a is None or b is None else round(b - a, 9))

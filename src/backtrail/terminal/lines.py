@@ -1,0 +1,130 @@
+"""Lines of styled text, measured in terminal cells: a Chinese character takes two.
+
+Rich lays out each cell of a table as a paragraph, which takes a minute for a run of 50,000 steps.
+Long output is therefore laid out here, and handed to Rich line by line.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.console import Console
+from rich.segment import Segment, Segments
+
+from backtrail.terminal.text import Line
+
+GAP = 2
+_LINES_PER_WRITE = 500
+
+# A line may break between two wide characters, but not before the punctuation that closes them.
+_WIDE = "\u2e80-\ua4cf\uf900-\ufaff\uff00-\uff60"
+_UNBREAKABLE = re.compile(rf"\n| +|(?:[{_WIDE}]|[^ \n{_WIDE}]+)[，。、；：！？）」』]{{0,2}}")
+
+
+def width_of(line: Line) -> int:
+    return sum([len(text) if text.isascii() else cell_len(text) for text, _ in line])
+
+
+def cut(line: Line, width: int) -> Line:
+    """`line`, ending in `…` if it is wider than `width`."""
+    if width_of(line) <= width:
+        return line
+    kept, room = [], width - 1
+    for text, style in line:
+        if cell_len(text) > room:
+            return [*kept, (set_cell_size(text, room).rstrip() + "…", style)] if width > 0 else []
+        kept.append((text, style))
+        room -= cell_len(text)
+    return kept
+
+
+def fit(line: Line, width: int, *, right: bool = False) -> Line:
+    """`line`, padded or cut to exactly `width`."""
+    if (room := width - width_of(line)) < 0:
+        line = cut(line, width)
+        room = width - width_of(line)
+    return [(" " * room, ""), *line] if right else [*line, (" " * room, "")]
+
+
+def joined(parts: Iterable[Line], separator: str = " · ") -> Line:
+    """The parts that are not empty, with `separator` between them."""
+    return [piece for part in parts if part for piece in ((separator, "muted"), *part)][1:]
+
+
+def wrap(line: Line, width: int) -> Iterator[Line]:
+    """`line`, broken at its newlines and wherever it is wider than `width`."""
+    width = max(width, 8)
+    if width_of(line) <= width and not any("\n" in text or "\t" in text for text, _ in line):
+        yield line
+        return
+    current: Line = []
+    used = 0
+    for text, style in line:
+        start = ""
+        for word in _words(text.expandtabs(4), width):
+            size = len(word) if word.isascii() else cell_len(word)
+            if word == "\n" or (used + size > width and word[0] != " "):
+                yield [*current, (start.rstrip(" "), style)]
+                current, start, used = [], "", 0
+            if word != "\n":
+                start += word
+                used += size
+        current.append((start, style))
+    yield current
+
+
+def _words(text: str, width: int) -> Iterator[str]:
+    for word in _UNBREAKABLE.findall(text):
+        if len(word) * 2 > width and cell_len(word) > width:
+            yield from chop_cells(word, width)
+        else:
+            yield word
+
+
+def hanging(lead: Line, body: Line, width: int) -> Iterator[Line]:
+    """`body` wrapped beside `lead`."""
+    indent = width_of(lead)
+    for line in wrap(body, width - indent):
+        yield lead + line
+        lead = [(" " * indent, "")]
+
+
+def labelled(rows: Iterable[tuple[str, Line]], width: int, label_width: int = 8) -> Iterator[Line]:
+    """Labels with their values. A row with no value is left out."""
+    for label, body in rows:
+        if body:
+            yield from hanging([(label.ljust(label_width) + " " * GAP, "heading")], body, width)
+
+
+def paragraphs(*blocks: Iterable[Line]) -> Iterator[Line]:
+    """The blocks that are not empty, with a blank line between them."""
+    started = False
+    for block in blocks:
+        for index, line in enumerate(block):
+            if started and index == 0:
+                yield []
+            started = True
+            yield line
+
+
+def segments(console: Console, lines: Iterable[Line]) -> Iterator[Segment]:
+    """What Rich prints for `lines`. None ends in a space."""
+    for line in lines:
+        plain = "".join([text for text, _ in line]).rstrip(" ")
+        if not console.color_system:
+            yield Segment(plain + "\n")
+            continue
+        room = len(plain)
+        for text, style in line:
+            if text and room > 0:
+                yield Segment(text[:room], console.get_style(style) if style else None)
+                room -= len(text)
+        yield Segment.line()
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    """Print as the lines are made, so that a reader such as `head` need not wait for the last."""
+    remaining = iter(lines)
+    while batch := list(islice(remaining, _LINES_PER_WRITE)):
+        console.print(Segments(segments(console, batch)), crop=False)

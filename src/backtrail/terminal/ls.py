@@ -1,0 +1,47 @@
+"""A list of runs."""
+
+import time
+from collections.abc import Sequence
+
+from backtrail.model import formatting
+from backtrail.model.run import total
+from backtrail.store.base import RunSummary
+from backtrail.terminal.listing import Cell, Column, Listing
+from backtrail.terminal.style import tone
+from backtrail.terminal.text import marked
+
+_COLUMNS = (
+    Column("run"),
+    Column("name", shrink_to=14),
+    Column("status"),
+    Column("started"),
+    Column("time", right=True, optional=1),
+    Column("steps", right=True, optional=2),
+    Column("tokens", right=True, optional=4),
+    Column("cost", right=True, optional=3),
+    Column("finding", optional=5),
+    Column("tags", shrink_to=10, optional=6),
+    Column("session", shrink_to=10, optional=7),
+)
+
+
+def run_listing(summaries: Sequence[RunSummary]) -> Listing:
+    now = time.time()
+    return Listing(_COLUMNS, [_row(summary, now) for summary in summaries])
+
+
+def _row(run: RunSummary, now: float) -> list[Cell]:
+    used = total([run.input_tokens, run.output_tokens])
+    return [
+        marked(formatting.short_id(run.id), "id"),
+        marked(run.name),
+        marked(run.status, tone(run.status)),
+        formatting.age(run.started_at, now),
+        formatting.duration(run.duration_ms),
+        f"{run.llm_calls + run.tool_calls:,}",
+        formatting.tokens(used) if run.llm_calls else "",
+        formatting.cost(run.cost_usd) if run.llm_calls or run.cost_usd else "",
+        marked(run.main_finding or "", "bad" if run.health == "unhealthy" else "muted"),
+        marked(",".join(run.tags), "muted"),
+        marked(run.session_id or "", "muted"),
+    ]
