@@ -1,0 +1,1 @@
+"""Timeouts, retries, breakers, fallbacks, budgets and injected faults. Each decision is an event."""

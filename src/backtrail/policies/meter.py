@@ -1,0 +1,135 @@
+"""Counts what calls spend, and refuses the first one that a budget no longer covers."""
+
+import threading
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Any, cast
+
+from backtrail import values
+from backtrail.errors import Halt
+from backtrail.jsontext import loads
+from backtrail.model.messages import Usage
+from backtrail.model.run import Run, Step
+from backtrail.record.context import Scope
+from backtrail.record.guard import warn_once
+from backtrail.record.seam import Call
+
+if TYPE_CHECKING:
+    from backtrail.policies.budget import Budget
+
+_RESOURCES = ("tokens", "cost_usd", "time_s", "steps", "retries")
+
+
+class BudgetStop(Halt):
+    """Carries the stop from the refused call, past retries and frameworks, up to the budget's agent."""
+
+    def __init__(self, resource: str, limit: float, used: float, depth: int) -> None:
+        super().__init__(resource, limit, used, depth)
+        self.depth = depth
+        """How many budgets enclose the one that is spent."""
+
+    def __str__(self) -> str:
+        return describe_breach(*self.args[:3])
+
+
+def describe_breach(resource: str, limit: float, used: float) -> str:
+    return f"the budget is spent: {resource} is at {used:g}, and the limit is {limit:g}"
+
+
+class Meter:
+    """One budget's count, for one call of an agent. It sits at the seam, after the directors."""
+
+    def __init__(self, budget: "Budget", depth: int = 0) -> None:
+        self.budget = budget
+        self._depth = depth
+        self._limits = {name: limit for name in _RESOURCES if (limit := getattr(budget, name)) is not None}
+        self._used: Counter[str] = Counter()
+        self._started = time.monotonic()
+        self._reported: set[str] = set()
+        self._charged_inside: set[str] = set()
+        self._lock = threading.RLock()
+
+    def admit(self, call: Call) -> None:
+        if call.kind == "io":
+            return
+        counted = "retries" if call.attempt > 1 else None if is_inner_model_call(call) else "steps"
+        with self._lock:
+            # What a replay serves has already happened, a recorded stop included.
+            if self.budget.stop and not (call.directive and call.directive.final):
+                self._refuse_if_spent(call, counted)
+            self._count(counted, 1)
+
+    def charge(self, call: Call, metrics: dict[str, Any], result: Any) -> None:
+        usage = self._usage(call, metrics, result)
+        cost_usd = self._cost_usd(call, usage, result) if "cost_usd" in self._limits else 0
+        with self._lock:
+            self._used.update(
+                tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0), cost_usd=cost_usd
+            )
+        if not self.budget.stop:
+            self.report_breaches(call.scope)
+
+    def report_breaches(self, scope: Scope) -> None:
+        """Record each limit that was passed without stopping anything."""
+        with self._lock:
+            for resource, limit in self._limits.items():
+                if self._spent(resource) > limit:
+                    self._report(scope, resource, stopped=False)
+
+    def _refuse_if_spent(self, call: Call, counted: str | None) -> None:
+        for resource, limit in self._limits.items():
+            applies = resource == counted or resource not in ("steps", "retries")
+            if applies and (used := self._spent(resource)) >= limit:
+                self._report(call.scope, resource, stopped=True)
+                call.directive = None
+                for outer in call.scope.meters[: self._depth]:
+                    cast("Meter", outer)._count(counted, -1)
+                raise BudgetStop(resource, limit, used, self._depth)
+
+    def _count(self, counted: str | None, change: int) -> None:
+        if counted:
+            with self._lock:
+                self._used[counted] += change
+
+    def _spent(self, resource: str) -> float:
+        used = time.monotonic() - self._started if resource == "time_s" else self._used[resource]
+        return round(used, 6)
+
+    def _report(self, scope: Scope, resource: str, *, stopped: bool) -> None:
+        if resource not in self._reported:
+            self._reported.add(resource)
+            limit, used = self._limits[resource], self._spent(resource)
+            attrs = {"resource": resource, "limit": limit, "used": used, "stopped": stopped}
+            scope.recorder.emit("budget.exceeded", scope.span_id, attrs=attrs)
+
+    def _usage(self, call: Call, metrics: dict[str, Any], result: Any) -> Usage:
+        if call.kind != "llm":
+            return Usage()
+        if is_inner_model_call(call):
+            self._charged_inside.add(call.parent.span_id)
+        if result is None or call.scope.span_id in self._charged_inside:
+            return Usage(*map(metrics.get, Usage.__struct_fields__))
+        from backtrail.providers.function import Function
+
+        return Function().read_result(values.plain(loads(values.dump(result)))).usage
+
+    def _cost_usd(self, call: Call, usage: Usage, result: Any) -> float:
+        if isinstance(result, dict) and type(result.get("cost_usd")) in (int, float):
+            return float(result["cost_usd"])
+        if usage.input_tokens is None:
+            return 0.0
+        from backtrail.analysis.pricing import price_run
+
+        step = Step(id="", kind="llm", name=call.name, status="ok", usage=usage, started_at=time.time())
+        price_run(Run(id="", trace_id="", steps=[step]), call.recorder.settings)
+        if step.cost_usd is None:
+            warn_once(
+                f"{call.name} has no known price, so the cost budget cannot count it. "
+                "Add it to `prices` in [tool.backtrail], or limit tokens."
+            )
+        return step.cost_usd or 0.0
+
+
+def is_inner_model_call(call: Call) -> bool:
+    """An HTTP call inside `@llm` is the same call to the model, seen a second time."""
+    return call.kind == call.parent.within == "llm"
