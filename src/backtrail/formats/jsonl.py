@@ -12,6 +12,7 @@ def write(run: Run) -> bytes:
 
 
 def read(path: Path) -> Iterator[list[Event]]:
+    """Each run of a file that Backtrail itself just wrote. Users' files go through `read_file`."""
     runs: dict[str, list[Event]] = {}
     with path.open("rb") as file:
         check_header(file.readline(), str(path))

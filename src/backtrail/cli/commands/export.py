@@ -1,0 +1,35 @@
+import click
+
+from backtrail.cli.common import open_workspace, run_argument
+from backtrail.formats.writing import WRITERS
+
+
+@click.command("export")
+@run_argument
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(list(WRITERS), case_sensitive=False),
+    default="jsonl",
+    show_default=True,
+    help="Only jsonl holds everything, and replays.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="Write here, and not to standard output.",
+)
+def command(ref: str, format_name: str, output: str) -> None:
+    """Write a run as one file, for another machine or another tool."""
+    workspace = open_workspace()
+    runs = workspace.load_all(ref)
+    # Read before the output is opened: RUN may be bad, or be the very file to write.
+    runs = runs if output == "-" else iter(list(runs))
+    chunks = (chunk for run in runs for chunk in WRITERS[format_name](run, workspace.diagnose))
+    first = next(chunks)
+    with click.open_file(output, "wb") as file:
+        file.write(first)
+        file.writelines(chunks)

@@ -1,0 +1,77 @@
+"""Writes another tool's run as events, with resent messages kept once."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from backtrail.jsontext import dumps
+from backtrail.model.events import NO_BODY, Event
+from backtrail.model.messages import Message, ToolSchema
+from backtrail.model.pieces import TAG, reference
+
+_OUR_KEY = f'"{TAG}":'.encode()
+_DEFUSED_KEY = f'"{TAG} ":'.encode()
+
+
+class RunBuilder:
+    def __init__(self, run_id: str, trace_id: str, table_suffix: str = "") -> None:
+        """Parts of one run that are built apart must each have a `table_suffix` of their own."""
+        self._run_id = run_id
+        self._trace_id = trace_id
+        self._suffix = table_suffix
+        self._tables: dict[str, dict[bytes, int]] = {}
+        self._events: list[Event] = []
+
+    def add(
+        self,
+        ts: float,
+        type: str,
+        span_id: str,
+        parent_id: str | None,
+        attrs: dict[str, Any],
+        body: Any = None,
+        metrics: dict[str, Any] | None = None,
+    ) -> None:
+        raw = NO_BODY if body is None else body if isinstance(body, Raw) else _foreign(body)
+        self._events.append(
+            Event(ts, self._run_id, self._trace_id, span_id, parent_id, type, attrs, metrics or {}, raw)
+        )
+
+    def request(self, params: dict[str, Any], messages: Any, tools: Sequence[ToolSchema]) -> Raw:
+        """The body of a model request. `messages` is what `pieces` returned."""
+        fields: dict[str, Any] = {
+            key: _foreign(value) for key, value in params.items() if key not in ("messages", "tools", TAG)
+        }
+        if messages:
+            fields["messages"] = messages
+        if tools:
+            fields["tools"] = self.pieces("tools", tools)
+        return Raw(dumps(fields))
+
+    def pieces(
+        self, table: str, items: Iterable[Message | ToolSchema], after: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """A reference to `items`, which follow those of the reference `after`."""
+        name = table + self._suffix
+        numbers = self._tables.setdefault(name, {})
+        ranges = [list(pair) for pair in after["ranges"]] if after else []
+        for piece in map(dumps, items):
+            number = numbers.setdefault(piece, len(numbers))
+            if ranges and ranges[-1][1] == number:
+                ranges[-1][1] += 1
+            else:
+                ranges.append([number, number + 1])
+        return reference(name, ranges)
+
+    def finish(self) -> list[Event]:
+        first = min(self._events, key=lambda event: event.ts)
+        for name, pieces in self._tables.items():
+            body = Raw(b"[%b]" % b",".join(pieces))
+            self.add(first.ts, "content", first.span_id, None, {"table": name, "first": 0}, body)
+        return self._events
+
+
+def _foreign(value: Any) -> Raw:
+    """Outside data must never be read as Backtrail's own notation."""
+    return Raw(dumps(value).replace(_OUR_KEY, _DEFUSED_KEY))

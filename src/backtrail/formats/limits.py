@@ -1,0 +1,53 @@
+"""How large and how deep outside data may be. Each check costs far less than parsing would."""
+
+from itertools import accumulate
+from typing import Any
+
+from backtrail.errors import BacktrailError
+from backtrail.jsontext import loads
+
+MAX_DOCUMENT_BYTES = 256 * 2**20
+"""Of one JSON document, one line of JSON Lines or one protobuf message, after decompression."""
+MAX_DEPTH = 350
+"""Above what a recording can reach, and below what Python's stack can follow."""
+MAX_EMBEDDED_DEPTH = 100
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_WINDOW_BYTES = 2**18
+
+
+class TooLargeError(BacktrailError):
+    """Input that is past a limit of size."""
+
+
+def parse_json(data: bytes) -> Any:
+    """The value that `data` spells, or `ValueError`."""
+    check_depth(data)
+    return loads(data)
+
+
+def embedded(value: Any) -> Any:
+    """The object or list that a string spells. Anything else comes back as it is."""
+    if type(value) is not str or not value[:16].lstrip().startswith(("{", "[")):
+        return value
+    try:
+        data = value.encode()
+        check_depth(data, MAX_EMBEDDED_DEPTH)
+        return loads(data)
+    except ValueError:
+        return value
+
+
+def check_depth(data: bytes, limit: int = MAX_DEPTH) -> None:
+    if len(data) <= limit or data.count(b"[") + data.count(b"{") <= limit:
+        return
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    depth, in_string = 0, 0
+    for start in range(0, len(structure), _WINDOW_BYTES):
+        parts = structure[start : start + _WINDOW_BYTES].split(b'"')
+        brackets = b"".join(parts[in_string::2])
+        depths = list(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets), initial=depth))
+        if max(depths) > limit:
+            raise ValueError(f"JSON is nested more than {limit} levels deep")
+        depth, in_string = depths[-1], (in_string + len(parts) - 1) % 2

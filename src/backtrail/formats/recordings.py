@@ -1,0 +1,70 @@
+"""Backtrail's own exports on their way in. They may be joined end to end, damaged, or not ours at all."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from backtrail.formats.intake import MALFORMED, Intake, safe_id
+from backtrail.formats.limits import check_depth
+from backtrail.model.events import Event, check_header, decode_event
+
+_MAX_PIECE_NUMBER = 1_000_000
+_LAST_SECOND = 253_402_128_000
+"""Near the end of the year 9999, after which no date can be shown."""
+_is_type = re.compile(r"[a-z][a-z0-9_.]{0,63}").fullmatch
+
+
+def is_header(line: bytes) -> bool:
+    return len(line) < 200 and re.search(rb'"format"\s*:\s*"backtrail"', line) is not None
+
+
+def read(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[list[Event]]:
+    started: set[str] = set()
+    for run_id, group in groupby(_events(lines, intake), key=attrgetter("run_id")):
+        events = list(group)
+        if run_id not in started and not any(event.type == "run.start" for event in events):
+            # The start is what marks a run as imported, so a file cannot be allowed to leave it out.
+            first = events[0]
+            events.insert(0, Event(first.ts, run_id, first.trace_id, "", None, "run.start", {}))
+        started.add(run_id)
+        try:
+            yield intake.admit(events)
+        except MALFORMED as error:
+            intake.report(f"run {run_id}", str(error))
+
+
+def _events(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[Event]:
+    last: Event | None = None
+    for number, line in lines:
+        if is_header(line):
+            check_header(line, "it")
+            last = None
+            continue
+        try:
+            yield (last := _event(line))
+        except ValueError as error:
+            intake.report(f"line {number}", str(error))
+            if last:
+                # A run with a hole must not pass for one that can be replayed.
+                ids = (last.run_id, last.trace_id, last.span_id, None)
+                yield Event(last.ts, *ids, "recording.gap", metrics={"lost_events": 1})
+
+
+def _event(line: bytes) -> Event:
+    check_depth(line)
+    line.decode()  # A body is not parsed here, and may hide bytes that are not UTF-8.
+    event = decode_event(line)
+    if not _is_type(event.type):
+        raise ValueError("the event's type is not a dotted name")
+    if not 0 <= event.ts < _LAST_SECOND:
+        raise ValueError("the event's time is not in seconds since 1970")
+    if event.type == "content":
+        first = event.attrs.get("first")
+        if type(first) is not int or not 0 <= first < _MAX_PIECE_NUMBER:
+            raise ValueError("the content has no valid number")
+    event.run_id = safe_id(event.run_id)
+    event.trace_id = event.trace_id and safe_id(event.trace_id, 32)
+    event.span_id = event.span_id and safe_id(event.span_id)
+    event.parent_id = event.parent_id and safe_id(event.parent_id)
+    return event

@@ -1,0 +1,129 @@
+"""A file as a stream of records, whatever its compression, encoding and layout."""
+
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from json import detect_encoding
+from typing import IO, Any, NamedTuple, cast
+
+from backtrail.errors import BacktrailError
+from backtrail.formats.limits import MAX_DOCUMENT_BYTES, TooLargeError, parse_json
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_BOM = b"\xef\xbb\xbf"
+_HEAD_BYTES = 512
+_TOO_LARGE = (
+    f"it has a line or a document of over {MAX_DOCUMENT_BYTES // 2**20} MiB. "
+    "Write it as JSON Lines, with one run or request a line"
+)
+UNREADABLE = (EOFError, OSError, UnicodeError, zlib.error)
+"""What reading raises when a file is cut short or corrupt."""
+
+Report = Callable[[str, str], None]
+"""Takes the place of a problem in a file, and its cause."""
+
+
+class Record(NamedTuple):
+    place: str
+    value: Any
+
+
+class Source:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file if file.seekable() else io.BytesIO(_bounded(file))
+        if self._peek().startswith(_GZIP_MAGIC):
+            import gzip
+
+            self._file = cast(IO[bytes], gzip.GzipFile(fileobj=self._file))
+        head = self._peek()
+        self.is_protobuf = _is_protobuf(head)
+        if not self.is_protobuf and not (encoding := detect_encoding(head)).startswith("utf-8"):
+            self._file = io.BytesIO(_bounded(self._file).decode(encoding).encode())
+
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        """Each line that is not blank, with its number."""
+        self._file.seek(0)
+        for number, line in enumerate(iter(lambda: self._file.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
+            if len(line) > MAX_DOCUMENT_BYTES:
+                raise TooLargeError(_TOO_LARGE)
+            # Files that were joined with `cat` can have a byte order mark on any line.
+            if (line := line.removeprefix(_BOM)) and not line.isspace():
+                yield number, line
+
+    def records(self, report: Report) -> Iterator[Record]:
+        """The one document of a JSON file, or each good line of a JSON Lines file."""
+        lines = self.lines()
+        number, line = next(lines, (0, b""))
+        if not line:
+            raise BacktrailError("it is empty")
+        try:
+            first = parse_json(line)
+        except ValueError:
+            if document := self._document():
+                yield document
+                return
+            lines = self.lines()
+        else:
+            yield Record(f"line {number}", first)
+        for number, line in lines:
+            try:
+                value = parse_json(line)
+            except ValueError as error:
+                report(f"line {number}", str(error))
+            else:
+                yield Record(f"line {number}", value)
+
+    def protobuf_messages(self) -> Iterator[Record]:
+        """One whole message or, as the OpenTelemetry Collector writes them, each after its length."""
+        if self._peek().startswith(b"\n"):
+            yield Record("", _bounded(self._file))
+            return
+        for number, prefix in enumerate(iter(lambda: self._file.read(4), b""), 1):
+            if (size := int.from_bytes(prefix)) > MAX_DOCUMENT_BYTES:
+                raise TooLargeError(_TOO_LARGE)
+            yield Record(f"message {number}", self._file.read(size))
+
+    def _document(self) -> Record | None:
+        """The whole file as one value, or `None` if it is JSON Lines that starts with a bad line."""
+        self._file.seek(0)
+        try:
+            data = _bounded(self._file).removeprefix(_BOM)
+            return Record("", parse_json(data))
+        except TooLargeError:
+            if self._has_whole_line():
+                return None
+            raise
+        except ValueError as error:
+            if self._has_whole_line():
+                return None
+            offset = re.search(r"\(byte (\d+)\)", str(error))
+            line = data.count(b"\n", 0, int(offset[1]) if offset else len(data.rstrip())) + 1
+            raise BacktrailError(f"line {line}: {error}") from None
+
+    def _has_whole_line(self) -> bool:
+        for _, line in self.lines():
+            with suppress(ValueError):
+                if line.startswith((b"{", b"[")) and parse_json(line):
+                    return True
+        return False
+
+    def _peek(self) -> bytes:
+        self._file.seek(0)
+        head = self._file.read(_HEAD_BYTES)
+        self._file.seek(0)
+        return head
+
+
+def _is_protobuf(head: bytes) -> bool:
+    """A request opens with the tag of its first field, a line feed, and holds bytes that text never does."""
+    opens = head[:1] == b"\n" or (head[:1] < b"\x09" and head[4:5] == b"\n")
+    return opens and re.search(rb"[\x01-\x08\x0e-\x1f]", head) is not None
+
+
+def _bounded(file: IO[bytes]) -> bytes:
+    data = file.read(MAX_DOCUMENT_BYTES + 1)
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise TooLargeError(_TOO_LARGE)
+    return data

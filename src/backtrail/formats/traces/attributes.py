@@ -1,0 +1,135 @@
+"""Takes known values out of a span's attributes. Whatever is left is kept as it came."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+from backtrail.formats.limits import embedded
+from backtrail.formats.traces import names
+from backtrail.formats.traces.span import Attributes
+from backtrail.jsontext import as_text
+
+Fields = tuple[tuple[tuple[str, ...], Any], ...]
+"""One item of a flattened list: the path and the value of each of its fields."""
+
+_MAX_COUNT = 10**12
+_MAX_PATH_PARTS = 16
+_NUMBERED = re.compile(rf"({'|'.join(map(re.escape, names.NUMBERED))})\.([0-9]{{1,9}})\.(.+)")
+
+
+def take(attributes: Attributes, keys: tuple[str, ...]) -> Any:
+    """Remove and return the first of `keys` that has a value."""
+    for key in keys:
+        if key in attributes and (value := attributes.pop(key)) is not None:
+            return value
+    return None
+
+
+def take_text(attributes: Attributes, keys: tuple[str, ...]) -> str | None:
+    value = take(attributes, keys)
+    return None if value is None or value == "" else as_text(value)
+
+
+def number(value: Any) -> float | None:
+    """A count or an amount, which some senders write as text."""
+    try:
+        amount = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return amount if math.isfinite(amount) and 0 <= amount < _MAX_COUNT else None
+
+
+def take_numbered(attributes: Attributes) -> dict[str, list[Fields]]:
+    """The items of each flattened list, by what the list is for."""
+    lists: dict[str, dict[int, list[Any]]] = {}
+    for key in list(attributes):
+        if place := _place(key):
+            prefix, index, path = place
+            lists.setdefault(prefix, {}).setdefault(index, []).append((path, attributes.pop(key)))
+    return {
+        names.NUMBERED[prefix]: [tuple(items[index]) for index in sorted(items)]
+        for prefix, items in lists.items()
+    }
+
+
+def unflatten(fields: Fields) -> Any:
+    root: dict[str, Any] = {}
+    for (*parents, last), value in fields:
+        node = root
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[last] = value
+    return _with_lists(root)
+
+
+def take_metrics(attributes: Attributes) -> dict[str, float]:
+    """Tokens and cost. Input includes cached tokens and output includes reasoning, whatever the dialect."""
+    given = {field: take(attributes, keys) for field, keys in names.USAGE.items()}
+    for key in names.USAGE_OBJECTS:
+        if key in attributes and isinstance(usage := embedded(attributes.pop(key)), dict) and usage:
+            given = _from_object(usage, adds_up=key == names.LANGFUSE_USAGE)
+            break
+    metrics: dict[str, float] = {
+        field: int(count)
+        for field, value in given.items()
+        if value is not None and (count := number(value)) is not None
+    }
+    _make_inclusive(metrics, metrics.pop("total_tokens", 0))
+    cost = embedded(take(attributes, names.COST))
+    if isinstance(cost, dict):
+        parts = sum(number(part) or 0 for part in cost.values())
+        cost = take(cost, ("total", "total_cost")) or parts
+    # Tools that know no price write 0.
+    if cost and (amount := number(cost)):
+        metrics["cost_usd"] = amount
+    return metrics
+
+
+def _from_object(usage: dict[str, Any], *, adds_up: bool) -> dict[str, Any]:
+    """In Langfuse's own form, no key overlaps another, so that they add up to the total."""
+    if adds_up and "input" in usage:
+        usage.setdefault("total", sum(number(count) or 0 for count in usage.values()))
+    for key, value in list(usage.items()):
+        if isinstance(value, dict):
+            usage |= {f"{key}.{inner}": count for inner, count in value.items()}
+    given = {field: take(usage, keys) for field, keys in names.USAGE_KEYS.items()}
+    if adds_up and (other := sum(number(n) or 0 for key, n in usage.items() if key.startswith("input_"))):
+        given["input_tokens"] = (number(given["input_tokens"]) or 0) + other
+    return given
+
+
+def _make_inclusive(metrics: dict[str, float], total: float) -> None:
+    """Some senders leave cached or reasoning tokens out of the main counts, which the total betrays."""
+    if (prompt := metrics.get("input_tokens")) is None:
+        return
+    cached = metrics.get("cache_read_tokens", 0) + metrics.get("cache_write_tokens", 0)
+    missing = total - prompt - metrics.get("output_tokens", 0)
+    if cached > prompt or 0 < cached <= missing - metrics.get("reasoning_tokens", 0) or 0 < cached == missing:
+        metrics["input_tokens"] += cached
+        missing -= cached
+    if missing > 0 and "output_tokens" in metrics:
+        metrics["output_tokens"] += missing
+        metrics.setdefault("reasoning_tokens", missing)
+
+
+def _place(key: str) -> tuple[str, int, tuple[str, ...]] | None:
+    return _cached_place(key) if len(key) < 200 else None
+
+
+@lru_cache(maxsize=16_384)
+def _cached_place(key: str) -> tuple[str, int, tuple[str, ...]] | None:
+    if not (match := _NUMBERED.fullmatch(key)):
+        return None
+    *parents, last = match[3].split(".", _MAX_PATH_PARTS)
+    return match[1], int(match[2]), (*(part for part in parents if part not in names.WRAPPER_KEYS), last)
+
+
+def _with_lists(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if node and all(key.isdecimal() for key in node):
+        return [_with_lists(node[key]) for key in sorted(node, key=int)]
+    return {key: _with_lists(value) for key, value in node.items()}
