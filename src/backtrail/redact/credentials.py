@@ -64,7 +64,7 @@ RULES = (
     ),
     pattern_rule(
         "key",
-        r"\.eyJ[\w-]{8}|eyJ[\w-]{8,}\.",
+        r"(?:^|[^\w-]|\\[nrtbf]|\\u....)eyJ[\w-]{12,}",
         r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{3,}+(?:\.[\w-]*+){1,3}(?<!\.))",
     ),
     pattern_rule("key", r"(?i:bearer) [\w.~+/\\-]{8}", r"(?i:bearer) ([\w.~+/-]{7,}[\w~+/-]=*)", _is_random),
@@ -97,7 +97,14 @@ RULES = (
     pattern_rule(
         "password",
         r"(?:-u|--user)[ \\\x22\x27\xf6-\xff,]+[\w.@-]+:",
-        rf"[\s{QUOTES}](?:-u|--user)[ ,{QUOTES}]{{1,4}}[\w.@-]++:(?!//|\d{{1,5}}\b|\$)([^\s\\{QUOTES}]{{4,}}+)",
+        rf"[\s{QUOTES}](?:-u|--user)[ ,{QUOTES}]{{1,4}}[\w.@-]++:"
+        rf"(?!//|\d{{1,5}}\b|\$)([^\s\\{QUOTES}]{{4,}}+)",
+        _is_given,
+    ),
+    pattern_rule(
+        "password",
+        r"mysql(?:dump|admin)? (?:[\w.=-]+ ){0,6}-p[^ ]",
+        rf"mysql(?:dump|admin)? (?:[\w.=-]++ ){{0,6}}?-p\x27?([^\s\\{QUOTES}]++)",
         _is_given,
     ),
 )

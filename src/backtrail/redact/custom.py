@@ -17,8 +17,8 @@ class CustomPattern:
         self.kind = name.lower().replace("-", "_")
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", self.kind) or self.kind in taken:
             raise BacktrailError(
-                f"Bad setting: {name!r} cannot name a pattern in redact_patterns. Use up to 40 ASCII letters, "
-                f"digits and underscores, other than: {', '.join(sorted(taken))}."
+                f"Bad setting: {name!r} cannot name a pattern in redact_patterns. Use up to 40 ASCII "
+                f"letters, digits and underscores, other than: {', '.join(sorted(taken))}."
             )
         options = re2.Options()
         options.log_errors = False

@@ -1,17 +1,17 @@
 """The two regular expression engines, both on UTF-8 bytes.
 
-RE2 scans whole documents, at a byte a nanosecond whatever the pattern. The standard `re` is fifty times
+RE2 scans whole documents, at one speed whatever the pattern. The standard `re` is fifty times
 slower but can look around, and sees only the surroundings of what RE2 found.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 # The binding itself: the Python wrapper around it costs several times a short scan.
 from re2 import _re2
 
-UNANCHORED = _re2.RE2.Anchor.UNANCHORED
+_UNANCHORED = _re2.RE2.Anchor.UNANCHORED
 
 
 @cache
@@ -35,20 +35,17 @@ class Search:
         regex = _re2.RE2(pattern.encode(), _options())
         if not regex.ok():
             raise ValueError("RE2 refused a built-in pattern")
-        self.match = regex.Match
+        self._match = regex.Match
 
     def first(self, data: bytes, start: int = 0) -> tuple[int, int] | None:
-        span: tuple[int, int] = self.match(UNANCHORED, data, start, len(data))[0]
+        span: tuple[int, int] = self._match(_UNANCHORED, data, start, len(data))[0]
         return span if span[0] >= 0 else None
 
 
-class SearchSet:
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._set = _re2.Set(UNANCHORED, _options())
-        for pattern in patterns:
-            self._set.Add(pattern.encode())
-        self._set.Compile()
-
-    def matching(self, data: bytes) -> list[int]:
-        """The positions of the patterns that occur in `data`."""
-        return sorted(self._set.Match(data))
+def set_matcher(patterns: Iterable[str]) -> Callable[[bytes], list[int]]:
+    """A function that lists which of `patterns` occur. It says not where, and is the cheapest to call."""
+    matcher = _re2.Set(_UNANCHORED, _options())
+    if not (all(matcher.Add(pattern.encode()) >= 0 for pattern in patterns) and matcher.Compile()):
+        raise ValueError("RE2 refused a built-in pattern")
+    match: Callable[[bytes], list[int]] = matcher.Match
+    return match

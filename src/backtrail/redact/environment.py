@@ -65,14 +65,16 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def rule_for(value: str) -> Rule:
-    return Rule("env", "".join(map(_spellings, value)), partial(_find, value))
+    # A backslash and the letter after it may be read as an escape, so neither can be in the trigger.
+    longest = max(re.split(r"\\+.?", value), key=len) if "\\" in value else value
+    return Rule("env", "".join(map(_spellings, longest)) or r"\\", partial(_find, value))
 
 
 def _spellings(character: str) -> str:
     if character.isascii() and character.isalnum():
         return character
-    if character in '"\\\n':
-        return {'"': r'(?:\\+"|[\xf6-\xff])', "\\": r"\\*[\s\x08]?", "\n": r"(?:\\+n|\n)"}[character]
+    if character in '"\n':
+        return r'(?:\\+["n]|[\n\xf6-\xff])'
     encoded = "".join(f"\\x{byte:02x}" for byte in character.encode())
     return rf"(?:\\*{encoded}|(?:\\+u....){{1,2}})"
 

@@ -8,7 +8,7 @@ from backtrail.redact.engine import compiled
 from backtrail.redact.escapes import QUOTES, Flat, depth_of, quotes_to
 from backtrail.redact.rule import Rule, escaped_or_not
 
-PASSWORD_NAMES = "password|passwd|passphrase|passcode|pwd|[_-]pass|密码|密碼|口令"
+PASSWORD_NAMES = "password|passwd|passphrase|passcode|pwd|[_-]pass|cvv|密码|密碼|口令"
 KEY_NAMES = (
     "secret|token|authorization|credentials?|auth|"
     "(?:api|app|access|secret|private|account|subscription|license|master|signing|encryption)[ _-]?key|"
@@ -19,15 +19,18 @@ _VERBS = "是|为|為"
 
 NOT_CREDENTIALS = (
     r"(?i)(?:page|next|prev|continuation|pagination|cursor|sync|resume|progress|cancel(?:lation)?|idempotency|"
-    r"[be]os|pad|unk|sep|cls|mask|stop|start|end|first|last|per|max)[_-]?token$|(?:^|old)pwd$|(?:public|publishable)"
+    r"[be]os|pad|unk|sep|cls|mask|stop|start|end|first|last|per|max)[_-]?token$|"
+    r"(?:^|old)pwd$|public|publishable"
 )
 """Names that end like a credential's and are none."""
-_VAGUE = r"(?i)(?:^-*(?:token|secret|令牌)|auth|credentials?|[_-]pass|[?&]key|sig|signature)$"
+_VAGUE = r"(?i)(?:^(?:token|令牌)|auth|credentials?|(?<!db)(?<!mtp)(?<!user)[_-]pass|[?&]key|sig|signature)$"
+"""Names that are often something else, so that only a random value counts."""
 
 _Q = f"[{QUOTES}]"
 _AFTER_NAME = (
     rf"(?:(?P<pair>{_Q},\s{{0,40}}(?:{_Q}value{_Q}: ?)?)(?=b?{_Q})"
-    rf"|(?P<key>\\?{_Q}\]?)?(?:\*\*)?(?:: ?\w{{1,12}}(?= ?= ?{_Q}))? {{0,8}}(?P<sign>=>|:=|=(?!=)|:|：)(?:\*\*)? {{0,8}}"
+    rf"|(?P<key>\\?{_Q}\]?)?(?:\*\*)?(?:: ?\w{{1,12}}(?= ?= ?{_Q}))? {{0,8}}"
+    r"(?P<sign>=>|:=|=(?!=)|:|：|>(?=[^\s<]{1,999}</))(?:\*\*)? {0,8}"
     # A typed value, as Backtrail and OTLP write one.
     r'(?:\{[^{}]{0,80}?"(?:value|stringValue)": ?(?="))?'
     rf"|(?P<verb> is:? | ?(?:{_VERBS})(?::|：)? ?)"
@@ -38,10 +41,15 @@ _BARE = rf"[^\s\x00-\x1f\x80-\xff\\`,;<>(){{}}\[\]{QUOTES}]"
 _PLACEHOLDER = (
     r"(?is)[\W_x]*|<.*>|\[.*\]|\$?\{.*\}|\$\(.*|%\(?\w*\)?s|%\w+%|(?-i:\$[A-Z_]+)|.*(?:\*{3}|\.{3}|…).*|"
     r"(?:your|insert|enter)[ _-].*|.*[_-]here|"
-    r"true|false|null|none|nil|undefined|empty|str|string|text|int|bool|bytes|any|optional|required|secretstr|"
-    r"redacted|hidden|missing|invalid|incorrect|wrong|expired|unknown|n/a|yes|no|password|token|secret|bearer|basic"
+    r"true|false|null|none|nil|undefined|empty|str|string|text|int|bool|bytes|any|"
+    r"optional|required|secretstr|password|token|secret|bearer|basic|"
+    r"redacted|hidden|missing|invalid|incorrect|wrong|expired|unknown|n/a|yes|no"
 )
-_CODE = r"[A-Za-z_]\w*(?:\.[A-Za-z_]{1,20}\d?)+|[A-Za-z]+(?:_[A-Za-z]+)+\d?|\$[a-z_]+|(?:~|\.{0,2})(?:/[a-z_.-]+)+"
+_CODE = (
+    r"[A-Za-z_]\w*(?:\.[A-Za-z_]{1,20}\d?)+|[A-Za-z]+(?:_[A-Za-z]+)+\d?|"
+    r"\$[a-z_]+|(?:~|\.{0,2})(?:/[a-z_.-]+)+"
+)
+_NAME = r"[a-z_]+\d?|[A-Z\d]+(?:_[A-Z\d]+)+"
 _PROSE_WORDS = frozenset(
     {"a", "and", "argument", "flag", "for", "if", "in", "is", "option", "or", "the", "to"}
 )
@@ -77,12 +85,13 @@ def _find(kind: str, names: str, flat: Flat) -> Iterator[tuple[int, int, str]]:
 
 
 def _is_label(label: re.Match[bytes], name: str) -> bool:
-    if label["space"]:
-        return name.startswith("-") or not name.isascii()
-    if label["quote"] in (None, b"`") or label["key"] or label["pair"]:
+    if label["space"] and not name.startswith("-") and name.isascii():
+        return False
+    quote = label["quote"]
+    if quote in (None, b"`") or quote in (label["key"] or label["pair"] or b""):
         return True
     # In `"Password: ", ...` the quote ends a string, and opens none.
-    return label["quote"] != b'"' and label.string[label.end() : label.end() + 1] not in b",:)]} \r\n"
+    return quote != b'"' and label.string[label.end() : label.end() + 1] not in b",:)]} \r\n"
 
 
 def _value_end(label: re.Match[bytes], name: str) -> tuple[int, int | None]:
@@ -101,49 +110,56 @@ def _value_end(label: re.Match[bytes], name: str) -> tuple[int, int | None]:
     return value.end() if value else label.end(), depth
 
 
-def _before(label: re.Match[bytes], name: str, count: int = 1) -> bytes:
+def _before(label: re.Match[bytes], name: str) -> bytes:
     start = label.end("name") - len(name.encode())
-    return label.string[max(0, start - count) : start] or b" "
+    return label.string[max(0, start - 1) : start] or b" "
 
 
 def _is_credential(kind: str, label: re.Match[bytes], name: str, value: str, end: int) -> bool:
     after = label.string[end : end + 1]
-    if is_placeholder(value) or (not label["quote"] and after and after in b"(["):
+    is_own_name = not label["quote"] and value.lower() == name.lower()
+    if is_own_name or is_placeholder(value) or (not label["quote"] and after and after in b"(["):
         return False
-    if label["pair"] and not name.startswith("-") and b"value" not in label["pair"]:
-        # A header and its value, or just two names in a list?
-        opens = _before(label, name, 3).rstrip(b"b'\"" + bytes(range(0xF6, 0x100)))[-1:] in (
-            b"[",
-            b"(",
-            b" ",
-            b"\n",
-        )
-        return opens and looks_random(value) and not re.fullmatch(r"[a-z_]+\d?", value)
-    if name.startswith("-"):
+    if label["pair"] and label.string[end + 1 : end + 2] == b":":
+        return False
+    if name.startswith("-") and not re.search(r"-(?:no|ask|skip)-|\w-(?:auth|pass)$", name):
         is_metavar = re.fullmatch(r"[A-Z_]+|\$\w+", value)
         return not (value.startswith("-") or is_metavar or value in _PROSE_WORDS)
+    if label["pair"] and b"value" not in label["pair"]:
+        # A header and its value, or just two names in a list?
+        closes = compiled(r".\s*[\])]").match(label.string, end)
+        return bool(closes) and looks_random(value) and not re.fullmatch(_NAME, value)
     if re.search(_VAGUE, name):
         return looks_random(value) and not value.startswith(("0x", "http:", "https:"))
     if kind == "key":
-        return looks_random(value) or bool(label["quote"] and _is_quoted_key(value))
+        return looks_random(value) or (_is_literal(label, name, after) and _may_be_key(value))
     return _is_password(label, name, value, after)
 
 
-def _is_quoted_key(value: str) -> bool:
-    is_variable_name = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value)
+def _is_literal(label: re.Match[bytes], name: str, after: bytes) -> bool:
+    """Whether the value is surely data: in quotes, or as `name=value` outside a call's arguments."""
+    if label["quote"]:
+        return True
+    if label["sign"] != b"=" or b" " in label[0] or label.string[label.end()] in b"$/":
+        return False
+    return name.isupper() or _before(label, name) in b"?&;" or after not in (b",", b")")
+
+
+def _may_be_key(value: str) -> bool:
+    is_variable_name = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+|(?:self|args|config|settings)\..*", value)
     return len(value) >= 6 and value.isascii() and " " not in value and not is_variable_name
 
 
 def _is_password(label: re.Match[bytes], name: str, value: str, after: bytes) -> bool:
     if label["quote"]:
-        return not re.search(r"(?i) password|password |密码|密碼", value)
+        is_description = re.search(r"(?i) password|password |密码|密碼", value)
+        return not is_description or value[-1].isdigit()
     if label["key"] and value.isdigit():
         return len(value) > 2
     if len(value) < 4:
         return False
-    is_assigned = label["sign"] == b"=" and b" " not in label[0]
-    if is_assigned and (name.isupper() or _before(label, name) in b"?&;"):
-        return not value.startswith(("$", "/"))
+    if _is_literal(label, name, after) and not value.startswith("self."):
+        return True
     if re.fullmatch(_CODE, value):
         return False
     if re.search(r"\d|[^\w.?!'-]|\w[!?]\w", value):
@@ -154,7 +170,7 @@ def _is_password(label: re.Match[bytes], name: str, value: str, after: bytes) ->
 
 
 def _trigger(names: str) -> str:
-    signs = rf"\\*{_Q},|(?:\\*{_Q}\]?|\*\*)? *(?:[:=]|{escaped_or_not('：|' + _VERBS)})| is:? "
+    signs = rf"\\*{_Q},|(?:\\*{_Q}\]?|\*\*)? *(?:[:=>]|{escaped_or_not('：|' + _VERBS)})| is:? "
     chinese = "|".join(name for name in names.split("|") if not name.isascii())
     return rf"{escaped_or_not(names)}(?:{signs})|-(?i:{names}) |{escaped_or_not(chinese)} [!-~]"
 

@@ -7,15 +7,16 @@ from backtrail.redact.engine import compiled
 from backtrail.redact.escapes import QUOTES
 from backtrail.redact.rule import escaped_or_not, follows, pattern_rule
 
-# A number stands alone if it is no part of a word, a float, a UUID or a run of base64.
-_START = r"(?:(?<![\w+])(?<!\d[.-])(?<![0-9a-f]{4}-)(?<![\w+]{8}/)|(?<=\+86)|(?<=\+86-))"
-_END = r"(?![\w+]|[.-]\d|-[0-9a-f]{4}|/[\w+]{20})"
+# A number stands alone if it is no part of a word, a float or a UUID.
+_START = r"(?:(?<![\w+])(?<!\d[.-])(?<![0-9a-f]{4}-)|(?<=\+86)|(?<=\+86-))"
+_END = r"(?![\w+]|[.-]\d|-[0-9a-f]{4})"
 _TRIGGER_START = r"(?:^|[^\w.]|\D\.|\\[nrtbf]|\\u[0-9a-fA-F]{4}|\+86)"
 _TRIGGER_END = r"(?:\W|$)"
 _GAP = rf"(?:[ _-]?(?i:number|num|no\.?)|号码|號碼|字號|号|號)?(?:[\s:=#*\[{QUOTES}]|：|是|为|為|is){{0,8}}"
 
 _PHONE_NAMES = "phone|mobile|tel|fax|whatsapp|手机|手機|电话|電話"
 _ID_NAMES = "ssn|social.security|id.?card|national.?id|身份证|身份證|身分證"
+_CARD_NAMES = "card.?number|card.?no|credit.?card|卡号|卡號"
 _OTHER_NUMBER = (
     r"(?:(?i:order|invoice|tracking|ticket|serial|sku|isbn|imei|seed|hash|ref|reference|timestamp|amount|total|"
     r"count|size|bytes|(?<![a-z])ids?)|Ids?|IDs?|订单|訂單|单号|單號|编号|編號|流水|金额|金額)"
@@ -26,6 +27,9 @@ _FILE_ENDING = r"(?i).*\.(?:png|jpe?g|gif|svg|webp|js|css|json|txt|html?|pdf|ya?
 _ISSUERS = r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[045])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{14,17}"
 _MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"
 _BIRTH = r"(?:19|20)\d\d[01]\d[0-3]\d"
+_PHONE_DIGITS = r"(?:\d{1,15}+|\(\d{1,4}\))(?:[ .-]?(?:\d{1,8}+|\(\d{1,4}\))){0,5}(?<=\d)"
+_NOT_A_PHONE = r".*\d\.\d+(?: .*)?(?<!\.\d{4})(?<!\.\d\d\.\d\d)|\+?\d+\.\d+|\d{4}-\d\d-\d\d.*"
+"""Decimals and dates."""
 
 
 def _digits(hit: re.Match[bytes]) -> str:
@@ -59,25 +63,31 @@ def _is_mobile(hit: re.Match[bytes]) -> bool:
 
 
 def _has_phone_length(hit: re.Match[bytes]) -> bool:
-    return 7 <= len(_digits(hit)) <= 15 and not compiled(r"\+?\d+\.\d+|\d{4}-\d\d-\d\d.*").fullmatch(hit[1])
+    return 7 <= len(_digits(hit)) <= 15 and not compiled(_NOT_A_PHONE).fullmatch(hit[1])
 
 
 def _is_international(hit: re.Match[bytes]) -> bool:
     # A mainland mobile gets the same stand-in with its country code as without.
     is_mainland = compiled(rf"\+86[ -]?{_MOBILE}(?:[ -]?\d{{4}}){{2}}").fullmatch(hit[1])
-    return not is_mainland and _has_phone_length(hit) and not hit[1].startswith(b"+0")
+    return not is_mainland and len(_digits(hit)) >= 9 and _has_phone_length(hit)
 
 
 def _labelled(names: str) -> str:
-    return rf"{escaped_or_not(names)}(?:[\W_]|\\u[0-9a-fA-F]{{4}}|(?i:number|num|no|is))*[A-Z]?\d"
+    words = escaped_or_not("number|num|no|is|号码|號碼|字號|号|號|：|是|为|為")
+    gap = rf"(?:[\s\\:=#*\[(.{QUOTES}]|\\[nt]|[_-]?{words})*"
+    return rf"{escaped_or_not(names)}{gap}[A-Z]?\d[\d ().-]{{5}}"
 
 
-_PHONE_DIGITS = r"\(?\d{1,15}+\)?(?:[ .-]?\(?\d{1,8}+\)?){0,5}(?<=\d)"
+def _other_than(domain: str) -> str:
+    """For a trigger, where RE2 cannot look ahead: the start of any domain but this one."""
+    forks = (rf"{re.escape(domain[:index])}[^{letter}\s]" for index, letter in enumerate(domain))
+    return rf"(?:{'|'.join(forks)}|{re.escape(domain)}[.-]?\w)"
+
 
 RULES = (
     pattern_rule(
         "email",
-        r"[\w+-](?:@|%40)[A-Za-z0-9-]+\.[A-Za-z0-9]",
+        rf"[\w+-](?:@|%40){_other_than('example.com')}",
         r"(?<![\w%+-])(\w[\w.%+-]{0,63}?(?:@|%40)(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+)(?![\w(])",
         _is_email,
     ),
@@ -87,6 +97,10 @@ RULES = (
         rf"(?=[2-6]){_START}(\d{{14,19}}|62\d\d(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|\d{{4}}(?:[ -]\d{{4}}){{3}}"
         rf"|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}}){_END}",
         _is_card,
+    ),
+    # Not every UnionPay card passes the Luhn check.
+    pattern_rule(
+        "card", _labelled(_CARD_NAMES), rf"(?i:{_CARD_NAMES}){_GAP}([2-6](?:[ -]?\d){{14,18}}+){_END}"
     ),
     pattern_rule(
         "national_id",
@@ -122,12 +136,13 @@ RULES = (
     pattern_rule(
         "phone",
         r"\+[1-9][\d ().-]{8}",
-        rf"(?=\+)(?<![\w+/)])(\+(?=[\d ().-]{{9}}){_PHONE_DIGITS}){_END}",
+        rf"(?=\+)(?<![\w+)])(\+(?=[1-9][\d ().-]{{8}}){_PHONE_DIGITS}){_END}",
         _is_international,
     ),
     pattern_rule(
         "phone",
-        rf"\d{{3}}(?:\) ?|[.-])\d{{3}}[.-]\d{{4}}|{_TRIGGER_START}0(?:9\d\d[ -]?\d{{3}}[ -]?\d{{3}}|\d{{2,3}}-\d{{7}})",
+        r"\d{3}(?:\) ?|[.-])\d{3}[.-]\d{4}|"
+        rf"{_TRIGGER_START}0(?:9\d\d[ -]?\d{{3}}[ -]?\d{{3}}|\d{{2,3}}-\d{{7}})",
         # North America; mobiles in Taiwan; landlines in mainland China.
         rf"(?=[\d(]){_START}((?:1-)?(?:\([2-9][0-8]\d\) ?|[2-9][0-8]\d[.-])\d{{3}}[.-]\d{{4}}"
         rf"|09\d\d[ -]?\d{{3}}[ -]?\d{{3}}|0[1-9]\d\d?-[2-9]\d{{6,7}}){_END}",

@@ -9,7 +9,6 @@ from backtrail.jsontext import dumps, loads
 from backtrail.model.wire import Frame
 from backtrail.redact import credentials, environment, labels, personal
 from backtrail.redact.custom import CustomPattern
-from backtrail.redact.engine import UNANCHORED
 from backtrail.redact.environment import variables
 from backtrail.redact.key import folder_key
 from backtrail.redact.scanner import Scanner
@@ -59,7 +58,7 @@ class Redactor:
         scanner = self._scanner
         if scanner is None or perf_counter() > self._check_at or len(variables) != len(self._variables):
             scanner = self._current_scanner()
-        if scanner.triggers.match(UNANCHORED, data, 0, len(data))[0][0] < 0 and not self._custom:
+        if not scanner.may_find(data):
             return data
         parts, done = [], 0
         for start, end, stand_in in self._edits(data):

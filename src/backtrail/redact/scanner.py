@@ -1,11 +1,11 @@
 """Finds values in JSON text: one fast pass for every rule's trigger, then a close look around each."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from backtrail.redact.custom import CustomPattern
-from backtrail.redact.engine import Search, SearchSet
+from backtrail.redact.engine import Search, set_matcher
 from backtrail.redact.escapes import Flat
 from backtrail.redact.rule import Hit, Rule
 from backtrail.redact.stand_ins import stand_in_spans
@@ -13,18 +13,24 @@ from backtrail.redact.stand_ins import stand_in_spans
 _MARGIN_BYTES = 160
 _EDGE_BYTES = 64
 """A value that ends this near the end of what was looked at may go on."""
-_NEEDLESS_ESCAPE = r"\\u00[2-7]"
+_NEEDLESS_ESCAPE = r"\\+u00[2-7]"
 """An escaped ASCII character can hide any trigger."""
 
 
 class Scanner:
     def __init__(self, rules: Sequence[Rule], custom: Sequence[CustomPattern]) -> None:
         self._rules, self._custom = rules, custom
-        self.triggers = Search("|".join([_NEEDLESS_ESCAPE, *(rule.trigger for rule in rules)]))
+        self._pattern = "|".join([_NEEDLESS_ESCAPE, *(rule.trigger for rule in rules)])
+        self.may_find: Callable[[bytes], object] = bool if custom else set_matcher([self._pattern])
+        """False for most data, and then `scan` would find nothing."""
 
     @cached_property
-    def _each_trigger(self) -> SearchSet:
-        return SearchSet(rule.trigger for rule in self._rules)
+    def _triggers(self) -> Search:
+        return Search(self._pattern)
+
+    @cached_property
+    def _triggered(self) -> Callable[[bytes], list[int]]:
+        return set_matcher(rule.trigger for rule in self._rules)
 
     def scan(self, data: bytes) -> list[Hit]:
         """The values in `data`, in order and apart from each other."""
@@ -40,27 +46,27 @@ class Scanner:
         return apart
 
     def _built_in(self, data: bytes) -> Iterator[Hit]:
-        trigger = self.triggers.first(data)
+        trigger = self._triggers.first(data)
         while trigger:
             start, end = trigger
-            while (trigger := self.triggers.first(data, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
+            while (trigger := self._triggers.first(data, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
                 end = trigger[1]
             hits = self._around(data, start, end)
             yield from hits
             covered = max((hit.end for hit in hits), default=0)
             if trigger and trigger[1] <= covered:
-                trigger = self.triggers.first(data, covered - 1)
+                trigger = self._triggers.first(data, covered - 1)
 
     def _around(self, data: bytes, start: int, end: int) -> list[Hit]:
         reach = 2 * _MARGIN_BYTES
         while True:
             flat = Flat(data, max(0, start - _MARGIN_BYTES), end + reach)
-            rules = [self._rules[index] for index in self._each_trigger.matching(flat.text)]
+            rules = [self._rules[index] for index in sorted(self._triggered(flat.text))]
             found = [Hit(*span[:2], rule.kind, span[2]) for rule in rules for span in rule.find(flat)]
             # What lies further off has a trigger of its own, and is seen here without its surroundings.
             found = [hit for hit in found if flat.raw_offset(hit.start) < end + _MARGIN_BYTES]
             if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
-                return [hit for hit in _placed(flat, found) if hit.end > start]
+                return [hit for hit in _placed(flat, found) if hit.end >= start]
             reach *= 8
 
 

@@ -1,0 +1,9 @@
+import pytest
+
+from backtrail.redact import Redactor
+from backtrail.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def redactor():
+    return Redactor(Settings(redact_key="test"))

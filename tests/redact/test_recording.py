@@ -1,0 +1,79 @@
+"""No secret that passes through a recorded program is in any stored byte."""
+
+import base64
+import json
+import random
+import sqlite3
+import sys
+from contextlib import closing
+
+import zstandard
+
+from tests.redact import samples
+from tests.support.model_server import Response, Say
+
+AGENT = """
+import json, os, sys
+import backtrail, httpx2
+
+given = json.load(open("given.json"))
+os.environ["LATE_TOKEN"] = given["variable"]
+url = os.environ["SERVER_URL"]
+
+@backtrail.tool
+def login(user, password, note, raw):
+    raise PermissionError(f"refused {given['exception']} for {sys.argv[2]} and {given['variable']}")
+
+body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "my key: " + given["prompt"]}]}
+headers = {"authorization": "Bearer " + given["header"], "x-custom": given["prompt"]}
+httpx2.post(f"{url}/v1/chat/completions?key={given['query']}", json=body, headers=headers)
+httpx2.get(f"{url}/hook/{given['path']}?access_token={given['query']}", headers=headers)
+login("visible-user", given["password"], given["argument"], given["bytes"].encode())
+"""
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+
+def stored_bytes(home):
+    """Every file, every database cell, and whatever in a cell can be decompressed."""
+    files = [path for path in home.rglob("*") if path.is_file()]
+    found = [path.read_bytes() for path in files]
+    for path in [path for path, data in zip(files, found, strict=True) if data.startswith(b"SQLite format")]:
+        with closing(sqlite3.connect(path)) as database:
+            tables = database.execute("select name from sqlite_master where type = 'table' and rootpage > 0")
+            rows = [
+                row for (name,) in tables.fetchall() for row in database.execute(f'select * from "{name}"')
+            ]
+        packed = [
+            cell for row in rows for cell in row if isinstance(cell, bytes) and cell.startswith(ZSTD_MAGIC)
+        ]
+        found += [
+            zstandard.ZstdDecompressor().stream_reader(cell, read_across_frames=True).read()
+            for cell in packed
+        ]
+    return b"".join(found)
+
+
+def test_no_secret_is_stored(project, server):
+    rng = random.Random(0)
+    shaped = ("prompt", "path", "argument", "bytes", "exception", "reply", "response_header")
+    unshaped = ("header", "query", "password", "variable", "flag", "cookie")
+    secrets = {name: samples.api_key(rng) for name in shaped} | {
+        name: samples.opaque(rng) for name in unshaped
+    }
+    headers = {"set-cookie": f"sid={secrets['cookie']}", "x-echo": secrets["response_header"]}
+    server.script(Say(f"visible-reply {secrets['reply']}"), Response({"ok": True}, headers=headers))
+    project.write("agent.py", AGENT)
+    project.write("given.json", json.dumps(secrets))
+
+    command = [sys.executable, "agent.py", "--api-key", secrets["flag"]]
+    result = project.cli("run", "--", *command, code=1)
+    assert "PermissionError" in result.stderr
+
+    before = stored_bytes(project.home)
+    assert len(project.load().steps) == 2
+    after = stored_bytes(project.home)
+    assert b"visible-user" in after
+    assert "visible-reply redacted-secret-" in repr(project.load().steps[0])
+    for name, secret in secrets.items():
+        for spelling in (secret[-16:].encode(), base64.b64encode(secret.encode())[:32]):
+            assert spelling not in before + after, name
