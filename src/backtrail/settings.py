@@ -48,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     strict: bool = False
     """Fail where a fallback would be used."""
 
+    forward: tuple[str, ...] = ()
+    """Where runs are sent: `otlp`, `langfuse` or an OTLP/HTTP address. By default nowhere."""
     auto_prune: bool = False
     """Let a service or `serve` apply the retention settings by itself."""
     cold_after_days: Days = 7
@@ -73,6 +75,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Your own detectors, each as `MODULE:FUNCTION`."""
     slos: tuple[str, ...] = ()
     """Objectives that the dashboard checks, such as `p95<2s`."""
+
+    @property
+    def sends_runs(self) -> bool:
+        return bool(self.forward)
 
     @property
     def home_path(self) -> Path:

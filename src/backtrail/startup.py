@@ -24,6 +24,11 @@ def start() -> None:
         from backtrail.replay.child import follow_plan
 
         follow_plan(process, plan_path)
+    if launch.faults:
+        from backtrail.policies.faults import FaultDirector, parse_faults
+
+        faults = parse_faults(launch.faults)
+        process.on_run.append(lambda run: run.directors.insert(0, FaultDirector(faults, launch.fault_seed)))
     process.activate(at_start=True)
     if launch.address:
         process.join(launch.address)

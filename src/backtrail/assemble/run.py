@@ -9,6 +9,7 @@ from backtrail.assemble.conversation import is_conversational, read_conversation
 from backtrail.assemble.inference import pair_tool_calls
 from backtrail.assemble.obstacles import find_obstacles
 from backtrail.assemble.steps import add_note, end_attempt, failure_of, start_attempt
+from backtrail.assemble.traces import reconcile
 from backtrail.model.events import CALL_EVENTS, Event
 from backtrail.model.pieces import Tables
 from backtrail.model.run import Run, Score, Span, Step
@@ -23,6 +24,7 @@ def assemble(events: Iterable[Event]) -> Run:
     """The run that `events` tell of. There must be at least one."""
     ordered = sorted(events, key=attrgetter("ts"))
     run = Run(id=ordered[0].run_id, trace_id=ordered[0].trace_id, started_at=ordered[0].ts, events=ordered)
+    ordered = reconcile(ordered)
     steps: dict[str, Step] = {}
     spans: dict[str, Span] = {}
     for event in ordered:

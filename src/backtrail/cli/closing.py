@@ -13,6 +13,13 @@ def closing_lines(summaries: Sequence[RunSummary], runs: Sequence[Run]) -> Itera
         return
     if all("command" in run.attrs and not _saw_python(run) for run in runs):
         yield "no Python process was recorded. Python needs Backtrail installed, and no -I, -E or -S."
+    if runs[0].attrs.get("faults"):
+        from backtrail.policies.faults import unmatched_warning
+
+        # With many runs, a target is amiss only if none of them called it.
+        warnings = [unmatched_warning(run) for run in runs]
+        if all(warnings):
+            yield str(warnings[0])
     yield _summary(summaries, runs)
 
 

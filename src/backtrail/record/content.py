@@ -15,9 +15,9 @@ PREVIEW_ITEMS = 20
 
 
 class Content:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, create_key: bool = True) -> None:
         self.mode = settings.content
-        self.redactor = Redactor(settings)
+        self.redactor = Redactor(settings, create_key=create_key)
 
     def rules(self) -> dict[str, Any]:
         """As a run notes them."""

@@ -13,6 +13,7 @@ from backtrail.jsontext import dumps
 from backtrail.record import context, environment, failures, randomness
 from backtrail.record.content import Content
 from backtrail.record.context import Scope
+from backtrail.record.helper import Helper
 from backtrail.record.recorder import Recorder, RunAddress
 from backtrail.record.runs import end_run, start_run
 from backtrail.record.stdin import watch_stdin
@@ -35,6 +36,8 @@ class Process:
         self._owner_pid: int | None = None
         self._random_state = random.getstate()
         self._early_stdin: deque[str] = deque(maxlen=_EARLY_READS)
+        self._helper = Helper()
+        self._started_runs = False
         self._lock = threading.RLock()
 
     def activate(self, *, at_start: bool = False) -> None:
@@ -53,7 +56,11 @@ class Process:
             self._root.recorder.note("run.update", self.content.rules())
 
     def start_run(self, labels: dict[str, Any], address: RunAddress | None = None) -> Recorder:
-        return self._prepared(start_run(self.settings, self.content, self.labels | labels, address))
+        recorder = self._prepared(start_run(self.settings, self.content, self.labels | labels, address))
+        if not recorder.offline:
+            self._helper.keep_running(self.settings)
+            self._started_runs = True
+        return recorder
 
     def add_to(self, address: RunAddress) -> Recorder:
         """A recorder for a run that another process started."""
@@ -74,10 +81,14 @@ class Process:
         return self._root
 
     def finish(self) -> None:
-        """End this process's part of its root run."""
-        if self._root is None or self._root.recorder.ended:
-            return
-        recorder, error = self._root.recorder, failures.uncaught()
+        """The process is about to exit."""
+        if self._root and not self._root.recorder.ended:
+            self._leave(self._root.recorder)
+        if self._started_runs:
+            self._helper.hand_over(self.settings)
+
+    def _leave(self, recorder: Recorder) -> None:
+        error = failures.uncaught()
         recorder.close_streams(begun_only=False)
         if self._owner_pid == os.getpid():
             end_run(recorder, error, **environment.versions())

@@ -7,6 +7,7 @@ from typing import Any
 from backtrail.model.events import NO_BODY
 from backtrail.record import environment, failures, randomness
 from backtrail.record.content import Content
+from backtrail.record.outer_trace import outer_trace
 from backtrail.record.recorder import Recorder, RunAddress
 from backtrail.record.spans import Span
 from backtrail.settings import Settings
@@ -18,9 +19,11 @@ def start_run(
     settings: Settings, content: Content, labels: dict[str, Any], address: RunAddress | None = None
 ) -> Recorder:
     """Open a run. `labels` holds its name, origin, tags, command and so on."""
-    recorder = Recorder(settings, content, address or RunAddress(), main=True)
+    outer = None if address else outer_trace()
+    address = address or (RunAddress(trace_id=outer.trace_id) if outer else RunAddress())
+    recorder = Recorder(settings, content, address, main=True)
     try:
-        kept = content.labels(labels)
+        kept = content.labels(labels) | ({"parent_span_id": outer.span_id} if outer else {})
         kept["utc_offset_s"] = time.localtime().tm_gmtoff
         recorder.note("run.start", kept | content.rules())
     except Exception as error:

@@ -12,6 +12,7 @@ from backtrail.cli.common import open_workspace, say
 from backtrail.errors import BacktrailError
 from backtrail.record import guard
 from backtrail.record.content import Content
+from backtrail.record.helper import Helper
 from backtrail.record.recorder import Recorder
 from backtrail.record.runs import end_run, start_run
 from backtrail.settings import load_settings
@@ -40,6 +41,10 @@ def command(
 ) -> None:
     """Run a command, and record it. The exit code is the command's."""
     settings = load_settings()
+    if settings.forward:
+        from backtrail import forward
+
+        forward.check(settings)
     hash_seed = os.environ.get("PYTHONHASHSEED", "")
     hash_seed = hash_seed if hash_seed.isdigit() else str(random.randrange(1, 2**32))
     labels = {key: value for key, value in given.items() if value} | {"hash_seed": hash_seed}
@@ -68,6 +73,8 @@ def command(
         # The program has run, and its exit code stands whatever became of the recording.
         if not guard.said:
             say(str(error))
+    if recorder:
+        Helper().hand_over(settings)
     sys.exit(exit_code if exit_code >= 0 else 128 - exit_code)
 
 
