@@ -1,26 +1,76 @@
 """What went wrong in a run."""
 
-from backtrail.model.findings import Diagnosis, Finding, Suspect, Usual
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from backtrail.model.findings import Diagnosis, Finding, Usual
 from backtrail.model.run import Run
 from backtrail.settings import Settings
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 """Raised whenever findings change, so that stores work them out again."""
+
+_GRAVITY = {"high": 0, "medium": 1, "low": 2}
+_MOST_OF_A_KIND = 5
 
 
 def diagnose(run: Run, settings: Settings, usual: Usual | None = None) -> Diagnosis:
-    findings = [
-        Finding(
-            kind="tool_error" if step.kind == "tool" else "model_error",
-            severity="medium",
-            step=step.number,
-            summary=f"{step.name} failed with {step.error.type}.",
-            evidence=step.error.message,
-            suggestion="Handle the error, or retry the call.",
-        )
-        for step in run.steps
-        if step.error
-    ]
-    return Diagnosis(
-        findings=findings, suspects=[Suspect(step=f.step, reason=f.summary) for f in findings[:3]]
+    """The findings, the likeliest causes and the story of a run. It raises for no run and no detector."""
+    # Most readers need only `RULES_VERSION`, to know that what is stored is current.
+    from backtrail.analysis.case import Case
+    from backtrail.analysis.detectors import DETECTORS
+    from backtrail.analysis.story import tell
+    from backtrail.analysis.suspects import rank_suspects
+
+    case, findings = Case(run, settings, usual), []
+    for detect in DETECTORS:
+        findings += _guarded(detect.__module__, partial(detect, case))
+    for name in settings.detectors:
+        findings += _guarded(name, partial(_run_custom, name, run))
+    diagnosis = Diagnosis(
+        findings=_gravest(finding for finding in findings if finding.kind not in settings.mute)
     )
+
+    def explain() -> Iterable[Finding]:
+        diagnosis.suspects = rank_suspects(case, diagnosis.findings)
+        diagnosis.story = tell(case, diagnosis)
+        return ()
+
+    diagnosis.findings += _guarded("backtrail.analysis.suspects", explain)
+    return diagnosis
+
+
+def _run_custom(name: str, run: Run) -> list[Finding]:
+    from backtrail.analysis.custom import run_detector
+
+    return run_detector(name, run)
+
+
+def _guarded(name: str, detect: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    """One odd run or one broken detector must not keep a store from being indexed."""
+    try:
+        return list(detect())
+    except (Exception, SystemExit) as error:
+        failure = Finding(
+            kind="detector_failed",
+            severity="low",
+            step=None,
+            summary=f"The detector {name} failed, so its findings are missing.",
+            evidence=f"{type(error).__name__}: {error}"[:300],
+            suggestion="This is a bug in Backtrail: please report it."
+            if name.startswith("backtrail.")
+            else "Fix it, or take it out of the `detectors` setting. It takes a Run and yields Findings.",
+        )
+        return [failure]
+
+
+def _gravest(findings: Iterable[Finding]) -> list[Finding]:
+    """Gravest and then earliest first, and only the first few of each kind."""
+    kinds: Counter[str] = Counter()
+    kept = []
+    for finding in sorted(findings, key=lambda found: (_GRAVITY[found.severity], found.step or float("inf"))):
+        kinds[finding.kind] += 1
+        if kinds[finding.kind] <= _MOST_OF_A_KIND:
+            kept.append(finding)
+    return kept

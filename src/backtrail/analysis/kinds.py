@@ -15,9 +15,10 @@ KINDS = {
     "truncated_output": "The model's output was cut off.",
     "garbled_value": "A value was copied wrongly from what the agent saw.",
     "invented_value": "A value in an argument or an answer is in nothing that the agent saw.",
+    "wrong_figure": "The model stated a figure that a tool or plain arithmetic proves wrong.",
     "no_lookup": "The agent answered with figures, and used none of its tools.",
     "unmade_action": "The agent announced or claimed an action, and made no call.",
-    "repeated_write": "The agent changed the same thing twice in the same way.",
+    "repeated_write": "The agent sent, booked or paid the same thing twice.",
     "context_growth": "The prompt grew steeply.",
     "context_near_limit": "A prompt nearly filled the model's context window.",
     "history_dropped": "Earlier messages were left out of a later prompt.",
@@ -31,7 +32,7 @@ KINDS = {
     "circuit_open": "A circuit breaker opened.",
     "fallback": "A fallback's estimate stood in for a result.",
     "waiting": "Much of the run's time went on failed attempts and backoff.",
-    "detector_failed": "One of your own detectors raised.",
+    "detector_failed": "A detector raised, so its findings are missing.",
 }
 
 LENGTH_KINDS = frozenset({"heavy_tokens", "many_turns", "slow_call", "turn_limit", "context_growth"})

@@ -1,8 +1,8 @@
-"""Whether a tool's result says that the call failed, though nothing was raised."""
+"""Whether a tool's result says that the call failed, found nothing or was cut, though nothing was raised."""
 
-import re
 from typing import Any
 
+from backtrail.analysis.wording import Phrase
 from backtrail.jsontext import as_text, loads_or_text
 from backtrail.model.run import Step
 
@@ -10,24 +10,27 @@ _HEAD_CHARS = 200
 """A result announces its failure at the start. Further in, the word is likely to be part of a document."""
 _QUOTE_CHARS = 300
 _FAILED_STATUSES = ("error", "fail", "failed", "failure", "timeout", "错误", "失败", "錯誤", "失敗")
-_OPENS_WITH_FAILURE = re.compile(
-    r"""\W{0,4}(?:
-        (?i:(?:(?:an?|tool|api|http|internal|unexpected|unknown|server|validation|execution|value)[\ _]){0,2}
-            (?:error|exception|fatal)(?:\s*[:：\]>!(-]|\s*\d{3}\b|\.?\s*$
-                |\ (?:occurred|while|when|in|during|code|invoking|parsing|\w+ing)\b))
-      | [\w.]*[a-z](?:Error|Exception)\s*[:(]
-      | (?i:fail(?:ed|ure)(?:\ to\b|\s*[:：]|\.?\s*$)|unable\ to\b|could\ not\b|cannot\ (?:find|connect|open|read)\b
-          |(?:permission|access)\ denied|invalid\ \w+|no\ such\ \w+|(?:request\ |connection\ )?timed\ out
-          |rate\ limit\ (?:exceeded|reached)|connection\ (?:refused|reset)|unknown\ tool)
-      | (?i:(?:HTTP\ )?[45]\d\d\ (?:bad\ |unauthorized|forbidden|not\ found|too\ many|internal|service|gateway))
-      | FAILED\b
-      | (?!没有|沒有|无|無|未)[一-鿿]{0,6}(?:错误|錯誤|失败|失敗|异常|異常|出错|出錯|超时|超時|逾時)(?:\s*[:：，,。!！]|\s*$)
-      | 无法|無法
-    )""",
-    re.VERBOSE,
+_FEW_FIELDS = 4
+_OPENS_WITH_FAILURE = Phrase(
+    r"^\W{0,4}(((an?|tool|api|http|internal|unexpected|unknown|server|validation|execution)[ _]){0,2}"
+    r"(error|exception|fatal)(\s*[:：\]>!(]|\s+-|\s*\d{3}\b|\.?\s*$"
+    r"| (occurred|while|when|in|during|code|calling|executing|invoking|parsing|running|fetching)\b)",
+    r"(?-i:[\w.]*[a-zA-Z](Error|Exception)\s*[:(]|FAILED\b)",
+    r"fail(ed|ure)( to\b|\s*[:：]|\.?\s*$)|unable to\b|could not\b|cannot (find|connect|open|read)\b",
+    r"(permission|access) denied|invalid \w+|no such \w+|unknown tool|(request |connection )?timed out",
+    r"rate limit (exceeded|reached)|connection (refused|reset)",
+    r"(HTTP )?[45]\d\d (bad |unauthorized|forbidden|not found|too many|internal|service|gateway))",
+    r"^\s*[\[【]?([^\P{Han}没沒无無未]{0,6}(错误|錯誤|失败|失敗|出错|出錯|超时|超時|逾時)\s*([:：，,。!！\]】]|$)|无法|無法)",
+    r"\b(exit(ed with)?[ _]?(code|status)|return[ _]?code)[:= ]{1,3}-?[1-9]",
 )
-_EXITED_BADLY = re.compile(r"(?i)\b(?:exit(?:ed with)?[ _]?(?:code|status)|return[ _]?code)\W{1,3}-?[1-9]")
-_TESTS_FAILED = re.compile(r"(?m)^[= ]*[1-9]\d* (?:tests? )?failed\b.*|^FAILED \((?:failures|errors)=.*")
+_TESTS_FAILED = Phrase(
+    r"(?m:^[= ]*(\d+ passed, )?[1-9]\d* (tests? )?failed\b.*|^FAILED \((failures|errors)=.*)"
+)
+_SAYS_NOTHING_FOUND = Phrase(
+    r"^\s*(\[\]|\{\}|(no|0) (\w+ )?(results?|rows?|records?|match(es)?|data)( \w+)?\.?",
+    r"(没有|沒有|未)(找到|查到).{0,12}|(无|無|暂无|暫無)(结果|結果|数据|資料)。?)\s*$",
+)
+_SAYS_CUT = Phrase(r"[\[(<][^\])>]{0,30}truncated[^\])>]{0,30}[\])>]|(\.\.\.|…) ?truncated|已截[断斷]")
 _TRACEBACK = "Traceback (most recent call last)"
 
 
@@ -50,6 +53,30 @@ def failure_of(step: Step) -> str | None:
     if step.error:
         return f"{step.error.type}: {step.error.message}" if step.error.message else step.error.type
     return as_text(step.output)[:_QUOTE_CHARS] if step.output else step.status
+
+
+def is_empty(result: Any) -> bool:
+    """Whether a result says that nothing was found. `None` and `""` may only mean that nothing was to say."""
+    if isinstance(result, dict):
+        found = [value for value in result.values() if isinstance(value, list | dict)]
+        return not result or (len(result) <= _FEW_FIELDS and found == [[]] and not _is_record(result))
+    return result == [] or (
+        isinstance(result, str) and len(result) < 100 and _SAYS_NOTHING_FOUND.is_in(result)
+    )
+
+
+def is_cut(result: Any) -> bool:
+    """Whether a result says that there is more, or is JSON that stops short."""
+    if isinstance(result, dict):
+        return any(result.get(key) is True for key in ("truncated", "has_more", "hasMore", "is_truncated"))
+    if not isinstance(result, str):
+        return False
+    is_open_json = result.startswith(('{"', '[{"')) and not result.rstrip().endswith(("}", "]"))
+    return is_open_json or _SAYS_CUT.is_in(result[-80:])
+
+
+def _is_record(result: dict[str, Any]) -> bool:
+    return any(key == "id" or key.endswith("_id") for key in result)
 
 
 def _in_fields(result: dict[str, Any]) -> str | None:
@@ -79,15 +106,15 @@ def _has_failed_status(result: dict[str, Any]) -> bool:
     status = result.get("status")
     if not isinstance(status, str) or status.lower() not in _FAILED_STATUSES:
         return False
-    return status.lower() == "error" or not any(key == "id" or key.endswith("_id") for key in result)
+    return status.lower() == "error" or not _is_record(result)
 
 
 def _in_text(text: str) -> str | None:
     head = text[:_HEAD_CHARS]
     if _TRACEBACK in text[: 10 * _HEAD_CHARS]:
         return text.rstrip().rpartition("\n")[2].strip()[:_QUOTE_CHARS]
-    if _OPENS_WITH_FAILURE.match(head) or _EXITED_BADLY.search(head):
+    if _OPENS_WITH_FAILURE.is_in(head):
         return text[:_QUOTE_CHARS].strip()
     tail = text[-_HEAD_CHARS:]
-    summary = _TESTS_FAILED.search(tail) if "failed" in tail or "FAILED" in tail else None
-    return summary[0].strip("= ") if summary else None
+    summary = _TESTS_FAILED.quote(tail) if "failed" in tail or "FAILED" in tail else None
+    return summary.strip("= ") if summary else None

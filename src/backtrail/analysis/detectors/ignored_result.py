@@ -1,0 +1,73 @@
+"""An answer that passes over a failed, empty or cut result as though it had been whole."""
+
+from collections.abc import Iterator
+
+from backtrail.analysis.actions import is_write
+from backtrail.analysis.case import Case
+from backtrail.analysis.results import is_cut, is_empty
+from backtrail.analysis.wording import ADMITS_TROUBLE, CLAIMS_SUCCESS
+from backtrail.model.findings import Finding, Severity
+from backtrail.model.formatting import excerpt
+from backtrail.model.run import Step
+
+
+def detect(case: Case) -> Iterator[Finding]:
+    if not case.has_content:
+        return
+    answered: set[tuple[int | None, bool]] = set()
+    for step in reversed(case.tool_steps):
+        reply = case.reply_after.get(step.number)
+        if reply is None or step.status == "cancelled":
+            continue
+        # An empty or cut result matters only if it is the last thing that the model learned before it spoke.
+        is_last = (reply.step, False) not in answered
+        answered.add((reply.step, False))
+        if step.number in case.unrecovered and (reply.step, True) not in answered:
+            answered.add((reply.step, True))
+            finding = _ignored_error(case, step, reply.message.text, is_last)
+        else:
+            finding = _thin_result(case, step, reply.message.text) if is_last else None
+        if finding and case.asker_of(step) is not step:
+            yield finding
+
+
+def _ignored_error(case: Case, step: Step, reply: str, is_last: bool) -> Finding | None:
+    if ADMITS_TROUBLE.is_in(reply):
+        return None
+    claim = CLAIMS_SUCCESS.quote(reply)
+    if not claim and (not is_last or "?" in reply or "？" in reply):
+        # It found another way, or is asking for what it needs.
+        return None
+    severity: Severity = "high" if is_last or is_write(step.name) else "medium"
+    return case.finding(
+        "ignored_error",
+        severity,
+        step,
+        f"{step.name} failed, and the model went on to answer as though it had worked.",
+        f"{excerpt(case.failures[step.number], 130)} → “{excerpt(claim or reply, 160)}”",
+        "Raise the error, or mark the result as one, and tell the model to report every call that fails.",
+    )
+
+
+def _thin_result(case: Case, step: Step, reply: str) -> Finding | None:
+    if step.number in case.failures or is_write(step.name):
+        return None
+    injected = step.attempts[-1].injected if step.attempts else None
+    if is_empty(step.output) or injected == "empty":
+        kind, state = "empty_result", "nothing"
+        remedy = "Return words such as “no rows matched”, and tell the model to say so or to search again."
+    elif is_cut(step.output) or step.incomplete or injected in ("cut", "malformed"):
+        kind, state = "cut_result", "only part of its result"
+        remedy = "Page the result, and say in it how much is left and how to get the rest."
+    else:
+        return None
+    if ADMITS_TROUBLE.is_in(reply) or reply.rstrip().endswith(("?", "？")):
+        return None
+    return case.finding(
+        kind,
+        "medium",
+        step,
+        f"{step.name} returned {state}, and the model answered without saying so.",
+        f"{excerpt(str(step.output)[-100:])} → “{excerpt(reply, 160)}”",
+        remedy,
+    )

@@ -1,0 +1,165 @@
+"""Numbers as people write them, and whether one follows from others by plain arithmetic."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from backtrail.analysis.actions import leaves
+
+_NUMBER = re.compile(r"\d[\d,.]*", re.ASCII)
+_FIGURE = re.compile(
+    r"""(?<![\w.,:/#@-])(?P<currency>[$¥￥€£]\ ?)?(?P<digits>\d{1,3}(?:,\d{3})+|\d+)(?:\.(?P<decimals>\d+))?
+    (?:\ ?(?P<scale>[千万萬亿億]|(?:[kKMB]|thousand|million|billion)\b))?
+    (?P<unit>\ ?(?:[%％元块塊]|美元|USD|EUR|RMB|CNY|dollars))?(?![\w:/]|[.,-]\d)""",
+    re.ASCII | re.VERBOSE,
+)
+_SCALES = {
+    word: scale
+    for scale, words in {
+        1e3: "千 k K thousand",
+        1e4: "万 萬",
+        1e6: "M million",
+        1e8: "亿 億",
+        1e9: "B billion",
+    }.items()
+    for word in words.split()
+}
+_CHINESE_DIGITS = dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True))
+_CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
+_CHINESE_NUMBER = re.compile("[零一二三四五六七八九两兩十百千万萬]{2,16}")
+_CONVERSIONS = (
+    *range(1, 13),
+    24,
+    30,
+    60,
+    100,
+    365,
+    1000,
+    1024,
+    3600,
+    1e6,
+    1.609344,
+    2.20462,
+    3.28084,
+    2.54,
+    3.6,
+)
+"""Small counts, and the factors between common units."""
+_MAX_DIGITS = 15
+
+
+class Figure(NamedTuple):
+    text: str
+    value: float
+    slack: float
+    """How far rounding to the digits shown could have moved it."""
+    is_amount: bool
+    """Money or a percentage, which nobody knows by heart."""
+    start: int
+
+    @property
+    def is_telling(self) -> bool:
+        """Small counts, round numbers and years come from anywhere, so their source is not worth asking."""
+        if self.is_amount:
+            return self.value not in (0, 100)
+        is_year = 1900 <= self.value <= 2100 and self.text.isdigit()
+        return "." in self.text or (self.value > 100 and not is_year and self.value not in (1000, 10_000))
+
+
+def figures_in(text: str) -> Iterator[Figure]:
+    """The quantities in prose. Parts of dates, times, versions and ids are none."""
+    for hit in _FIGURE.finditer(text):
+        digits, decimals = hit["digits"].replace(",", ""), hit["decimals"] or ""
+        if len(digits) + len(decimals) <= _MAX_DIGITS:
+            scale = _SCALES.get(hit["scale"], 1)
+            # "12,000" is likely to be rounded, though to no more than a twentieth.
+            rounding = min(10 ** (len(digits) - len(digits.rstrip("0"))), max(1, int(digits) / 10))
+            slack = (10 ** -len(decimals) if decimals else rounding) * scale * 0.501
+            value = float(f"{digits}.{decimals}") * scale
+            yield Figure(hit[0], value, slack, bool(hit["currency"] or hit["unit"]), hit.start())
+
+
+def numbers_in(text: str) -> list[float]:
+    """Every number that a reader could take from a text, however its commas and points are meant."""
+    found: list[float] = []
+    for spelling in dict.fromkeys(_NUMBER.findall(text)):
+        plain = spelling.rstrip(",.")
+        for reading in (plain.replace(",", ""), *plain.split(",")) if "," in plain else (plain,):
+            parts = reading.split(".") if reading.count(".") > 1 else (reading,)
+            found += [float(part) for part in parts if part.strip(".") and len(part) <= 2 * _MAX_DIGITS]
+    if not text.isascii():
+        found += map(_chinese_value, _CHINESE_NUMBER.findall(text))
+    if any(word in text for word in ("万", "萬", "亿", "億", "illion", "thousand")):
+        found += [figure.value for figure in figures_in(text)]
+    return found
+
+
+def _chinese_value(spelling: str) -> float:
+    total = section = digit = 0
+    for character in spelling:
+        if character in _CHINESE_DIGITS:
+            digit = _CHINESE_DIGITS[character]
+        elif character in _CHINESE_POWERS:
+            section, digit = section + (digit or 1) * _CHINESE_POWERS[character], 0
+        else:
+            total, section, digit = (total + section + digit) * 10_000, 0, 0
+    return total + section + digit
+
+
+def column_totals(result: Any) -> list[float]:
+    """The sum, the mean and the length of each column of numbers in a tool's result."""
+    columns: dict[str, list[float]] = {}
+    for key, value in leaves(result):
+        if type(value) in (int, float) and abs(value) < 10**_MAX_DIGITS:
+            columns.setdefault(key, []).append(value)
+    totals = [(abs(sum(column)), len(column)) for column in columns.values() if len(column) > 1]
+    return [number for total, length in totals for number in (total, total / length, length)]
+
+
+class Operands:
+    """Numbers to explain a figure with."""
+
+    def __init__(self, numbers: Iterable[float]) -> None:
+        self._in_order = list(numbers)
+        self._sorted = sorted(set(self._in_order))
+
+    def holds(self, value: float, slack: float) -> bool:
+        at = bisect_left(self._sorted, value - slack)
+        return at < len(self._sorted) and self._sorted[at] <= value + slack
+
+    def yield_(self, figure: Figure) -> bool:
+        """Whether the figure is one of them converted, two of them combined, or a run of them added up."""
+        value, slack = figure.value, figure.slack
+        return (
+            any(self._scales_to(factor, value, slack) for factor in _CONVERSIONS)
+            or self.holds((value - 32) / 1.8, slack)
+            or self.holds(value * 1.8 + 32, slack * 1.8)
+            or any(self._combines(other, figure) for other in self._sorted if other)
+            or _adds_up(self._in_order, value, slack)
+        )
+
+    def _scales_to(self, factor: float, value: float, slack: float) -> bool:
+        return self.holds(value / factor, slack / factor) or self.holds(value * factor, slack * factor)
+
+    def _combines(self, other: float, figure: Figure) -> bool:
+        value, slack = figure.value, figure.slack
+        if self.holds(value - other, slack) or self.holds(value + other, slack):
+            return True
+        if figure.text.endswith(("%", "％")):
+            shares = (value, 100 + value, 100 - value)
+            return any(self.holds(other * share / 100, other * slack / 100) for share in shares)
+        # A rate, a tax or a discount.
+        rates = (other / 100, 1 + other / 100, 1 - other / 100) if other < 100 else ()
+        return self._scales_to(other, value, slack) or any(
+            self.holds(value / rate, slack / rate) for rate in rates
+        )
+
+
+def _adds_up(numbers: Sequence[float], value: float, slack: float) -> bool:
+    sums = list(accumulate(numbers, initial=0.0))
+    ends = (bisect_left(sums, start + value - slack) for start in sums)
+    return any(
+        end < len(sums) and sums[end] - start <= value + slack for start, end in zip(sums, ends, strict=True)
+    )

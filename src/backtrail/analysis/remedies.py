@@ -1,0 +1,38 @@
+"""What to try for an error, by its cause."""
+
+from typing import Literal
+
+from backtrail.analysis.wording import Phrase
+
+Cause = Literal["rate_limit", "timeout", "outage", "access", "too_long", "not_found", "other"]
+
+_SIGNS: dict[Cause, Phrase] = {
+    "rate_limit": Phrase(r"\b429\b|rate.?limit|too many requests|quota|限流|频繁|頻繁"),
+    "timeout": Phrase(r"timed? ?out|deadline|超时|超時|逾時"),
+    "too_long": Phrase(r"context.(length|window)|prompt is too long|too many tokens"),
+    "outage": Phrase(
+        r"(http|status|code)\W{0,3}5\d\d\b|\b5\d\d (internal|service|bad)|unavailable|overloaded|connect|circuit"
+    ),
+    "access": Phrase(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission|api.?key|authenticat|权限|權限"),
+    "not_found": Phrase(r"\b404\b|not.?found|no such|does not exist|不存在|找不到|未找到"),
+}
+_REMEDIES: dict[Cause, str] = {
+    "rate_limit": "Back off for longer, make fewer calls at once, keep the breaker open for longer, "
+    "or fall back to another provider.",
+    "timeout": "Set a shorter timeout so that a hung call fails fast, fall back after fewer attempts, "
+    "or cache the last good result.",
+    "too_long": "Trim or summarise the history. `backtrail context` shows what filled the window.",
+    "outage": "Retry with backoff, add a breaker so that later calls fail fast, and give it a fallback.",
+    "access": "Check the key and its permissions. Retrying will not help.",
+    "not_found": "Check where the name or id came from, and have the agent look it up rather than guess it.",
+    "other": "Make the error say what a valid call looks like, and state that rule in the tool's description.",
+}
+
+
+def cause_of(error: str) -> Cause:
+    return next((cause for cause, sign in _SIGNS.items() if sign.is_in(error[:400])), "other")
+
+
+def remedy_for(error: str, otherwise: str = _REMEDIES["other"]) -> str:
+    cause = cause_of(error)
+    return otherwise if cause == "other" else _REMEDIES[cause]

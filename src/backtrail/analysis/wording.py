@@ -1,0 +1,85 @@
+"""Turns of phrase that give away what a model or a tool meant, in English and Chinese."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+_SENTENCE_ENDS = re.compile(r"(?<=[.!?])\s|\n|(?<=[。！？])")
+_REACH = 160
+"""How far a quoted sentence may run on either side of what was found in it."""
+
+
+class Phrase:
+    """A pattern that ignores case. RE2 keeps the search linear, and is loaded on first use."""
+
+    def __init__(self, *alternatives: str) -> None:
+        self._source = "(?i)" + "|".join(alternatives)
+
+    @cached_property
+    def _pattern(self) -> Any:
+        import re2
+
+        return re2.compile(self._source.encode())
+
+    def is_in(self, text: str) -> bool:
+        return self._pattern.search(text.encode(errors="replace")) is not None
+
+    def quote(self, text: str) -> str | None:
+        """The first sentence of `text` that holds the phrase."""
+        data = text.encode(errors="replace")
+        if (hit := self._pattern.search(data)) is None:
+            return None
+        return sentence_at(text, *(len(data[:offset].decode()) for offset in hit.span()))
+
+
+def sentence_at(text: str, start: int, stop: int) -> str:
+    before = _SENTENCE_ENDS.split(text[max(0, start - _REACH) : start])[-1]
+    after = _SENTENCE_ENDS.split(text[stop : stop + _REACH], maxsplit=1)[0]
+    return f"{before}{text[start:stop]}{after}".strip()
+
+
+def words_of(text: str) -> set[str]:
+    """Words of three letters or more, and for Chinese each pair of characters."""
+    words = set(re.findall(r"[a-z]{3,}|\d+", text.lower()))
+    if not text.isascii():
+        words.update(re.findall(r"(?=([^\W\x00-\x7f]{2}))", text))
+    return words
+
+
+def overlap(first: set[str], second: set[str]) -> float:
+    """The share of all their words that two texts have in common."""
+    return len(first & second) / (len(first | second) or 1)
+
+
+ADMITS_TROUBLE = Phrase(
+    r"\b(sorry|apolog|unfortunately|unable|cannot|error|fail|unavailable|invalid|timed? ?out|problem|trouble)",
+    r"\b(issue|denied|reject|refus|declin|insufficient|missing|incomplete|partial|truncat|estimate|try again)",
+    r"\b(no|not|none|nothing|empty|zero)\b|n('|’)t\b|\bit (seems|appears|looks like)\b",
+    "抱歉|对不起|對不起|遗憾|遺憾|无法|無法|不能|未能|没|沒|失败|失敗|错误|錯誤|出错|出錯|异常|異常|问题|問題",
+    "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|暂无|暫無|为空|為空|稍后|稍後|估计|估計|估算|部分|有误|有誤",
+)
+CLAIMS_SUCCESS = Phrase(
+    r"\b(successfully|all set|all (the )?tests pass)|^done\b|\b(is|are) (now )?(confirmed|complete|done)\b",
+    r"\b(i('|’)ve|i have|has been|have been) (now |just )?(\w+ed|sent|paid|made|set|written)\b",
+    "已经|已經|已为|已為|已帮|已幫|成功|已完成|已(取消|发送|發送|提交|更新|删除|刪除|退|预订|預訂)",
+)
+REPORTS_SETBACK = Phrase(
+    r"\b(irrelevant|unrelated|no (relevant|useful|results?|progress)|unable to|failed to|without success)\b",
+    r"\b(did|does|could|was|were)( not|n('|’)t) (\w+ )?(find|found|return|yield|provide|work|load|contain)\b",
+    "无关|無關|没有找到|沒有找到|未能|没有进展|沒有進展",
+)
+SUBSTITUTES_DATA = Phrase(
+    r"\b(simulat(e|ed|ing)|hypothetical|placeholder|(mock|dummy|synthetic|made-up) (data|values?))\b",
+    r"\b(let('|’)s|let us|(i|we)( will|('|’)ll| can)) assume\b",
+    "模拟数据|模擬數據|模擬資料|假设|假設|占位|虚构|虛構",
+)
+CLAIMS_LOOKUP = Phrase(
+    r"\b(i|we)( have|('|’)ve) (\w+ly )?(located|searched|looked up|visited|watched|queried|retrieved|reviewed)\b",
+    r"\b(after|upon) (\w+ly )?(searching|querying|visiting|watching|examining|inspecting|browsing)\b",
+    r"\bmanually (verif|check|search|inspect|review|identif|count)",
+    "我(已经?|已經)?(查询|查詢|搜索|搜尋|查阅|查閱)(了|过|過)|经查询|經查詢",
+)
+DECLINES = Phrase(
+    r"\b(i|we)( cannot| can('|’)t| can no longer|( am|('|’)m| are) (unable|not able) to)\b",
+    "我(们|們)?(无法|無法|不能|没办法|沒辦法)",
+)
