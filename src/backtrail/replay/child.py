@@ -1,13 +1,107 @@
-"""The inside of a replayed process."""
+"""The inside of a rerun's process."""
 
-from pathlib import Path
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from typing import Any
 
-from backtrail.assemble import assemble
-from backtrail.formats import jsonl
+import msgspec
+
 from backtrail.record.process import Process
-from backtrail.replay.director import ReplayDirector
+from backtrail.record.randomness import follow_states
+from backtrail.replay.director import ReplayDirector, Session
+from backtrail.replay.halting import Stopped
+from backtrail.replay.isolation import Isolation
+from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders
+
+_PATIENCE_S = 3.0
+_PATIENCE_CALLS = 50
+"""A program that was told to stop and goes on, or whose other threads hang, is ended after either."""
+
+orders: Orders | None = None
+_for_life = ExitStack()
 
 
 def follow_plan(process: Process, plan_path: str) -> None:
-    director = ReplayDirector(assemble(next(jsonl.read(Path(plan_path)))))
-    process.on_run.append(lambda recorder: recorder.directors.append(director))
+    """Make this whole process part of a rerun. If this raises, the program is not started."""
+    global orders
+    with open(plan_path, "rb") as file:
+        orders = msgspec.json.decode(file.read(), type=Orders)
+    folder, stops = os.path.dirname(plan_path), count(1)
+    session = Session(
+        plan=orders.plan,
+        tape=orders.tape,
+        given_values=msgspec.json.decode(os.environ.get(VALUES_VARIABLE, "{}")),
+        claims_folder=os.path.join(folder, CLAIMS_FOLDER),
+        on_stop=lambda: _insist(next(stops)),
+    )
+    director = _for_life.enter_context(directing(process, session, [folder]))
+    atexit.register(director.finish)
+    _hush_stops()
+
+
+@contextmanager
+def directing(
+    process: Process, session: Session, own_folders: Sequence[str] = ()
+) -> Iterator[ReplayDirector]:
+    """Serve the calls of every run that `process` joins, and keep the program off the network."""
+    ledger = session.plan.fork and session.plan.fork.ledger
+    if session.plan.fork:
+        from backtrail.replay.fork_director import ForkDirector
+
+        director: ReplayDirector = ForkDirector(session, session.plan.fork)
+    else:
+        director = ReplayDirector(session)
+    process.on_run.append(director.attach)
+    director.isolation = Isolation(
+        allowed_hosts=session.plan.allowed_hosts,
+        is_live=director.may_connect,
+        own_folders=[process.settings.home, *own_folders, *([os.path.dirname(ledger)] if ledger else [])],
+        report=director.note_effect,
+    )
+    if session.plan.trial:
+        from backtrail.replay.chaos_child import join_trial
+
+        join_trial(process, session.plan.trial, director)
+    follow_states(session.tape.events)
+    with director.isolation.in_force(), director.fresh_uuids.watching():
+        yield director
+
+
+def _insist(times_stopped: int) -> None:
+    if times_stopped == 1:
+        timer = threading.Timer(_PATIENCE_S, _end_process)
+        timer.daemon = True
+        # No thread can start once the interpreter is exiting, and then none is needed.
+        with suppress(RuntimeError):
+            timer.start()
+    elif times_stopped > _PATIENCE_CALLS:
+        _end_process()
+
+
+def _end_process() -> None:
+    with suppress(Exception):
+        sys.stdout.flush()
+    os._exit(1)
+
+
+def _hush_stops() -> None:
+    """The verdict says why the program was stopped, better than a traceback would."""
+    main_hook, thread_hook = sys.excepthook, threading.excepthook
+
+    def in_main(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if not is_stop(error):
+            main_hook(kind, error, traceback)
+
+    sys.excepthook = in_main
+    threading.excepthook = lambda args: None if is_stop(args.exc_value) else thread_hook(args)
+
+
+def is_stop(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Stopped) is not None
+    return isinstance(error, Stopped)

@@ -1,45 +1,278 @@
 """Answers each call from the recording, matched by content."""
 
-from collections import defaultdict, deque
-from typing import Any
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NoReturn
 
 import msgspec
 
-from backtrail import values
-from backtrail.errors import Halt
-from backtrail.jsontext import canonical, loads
-from backtrail.model.events import Event
-from backtrail.model.pieces import Tables
-from backtrail.model.run import Run, Step
-from backtrail.model.wire import WireResponse
+from backtrail import redact, values
+from backtrail.jsontext import dumps
+from backtrail.model.events import Event, as_body
+from backtrail.record.context import scope_var
+from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
+from backtrail.replay import outcomes
+from backtrail.replay.difference import first_difference
+from backtrail.replay.halting import STOP_EVENT, Stop, Stopped
+from backtrail.replay.isolation import Isolation, calling_functions
+from backtrail.replay.live_values import LiveValues
+from backtrail.replay.matching import Match, Matcher
+from backtrail.replay.moments import Period
+from backtrail.replay.plan import Plan
+from backtrail.replay.requests import LiveRequests, Request
+from backtrail.replay.tape import Take, Tape
+from backtrail.replay.uuids import FreshUuids
+from backtrail.replay.volatile import Bindings
+
+_CANCEL_GRACE_S = 2.0
 
 
-class Divergence(Halt):
-    """The program made a call that the recording does not hold."""
+class Session(msgspec.Struct, kw_only=True):
+    """What the parts of one rerun share within a process."""
+
+    plan: Plan
+    tape: Tape
+    given_values: Mapping[str, str] = {}
+    """The user's values for stand-ins."""
+    claims_folder: str | None = None
+    on_stop: Callable[[], None] = lambda: None
+    """Called each time that the program is told to stop."""
+
+
+class _Answering(msgspec.Struct):
+    """A call that has its take, and how many of the take's outcomes it has had."""
+
+    take: Take
+    served: int = 0
 
 
 class ReplayDirector(Director):
-    def __init__(self, run: Run) -> None:
-        tables = Tables(run.events)
-        self._waiting: dict[tuple[str, str, bytes], deque[Step]] = defaultdict(deque)
-        for step in (*run.steps, *run.io_calls):
-            if start := step.attempts[0].start:
-                self._waiting[step.kind, step.name, canonical(tables.expand(start.read_body()))].append(step)
+    def __init__(self, session: Session) -> None:
+        self.plan, self.tape, self._session = session.plan, session.tape, session
+        self.fresh_uuids = FreshUuids()
+        self.isolation: Isolation | None = None
+        began = time.monotonic()
+        self.bindings = Bindings(
+            recorded_period=self.tape.period,
+            live_period=lambda: Period(time.time() - (time.monotonic() - began), time.time()),
+            fresh_uuids=self.fresh_uuids,
+            same_key=self._has_same_key,
+        )
+        self.matcher = Matcher(self.tape, self.bindings, session.claims_folder)
+        self.live = LiveRequests()
+        self.live.originals |= session.given_values
+        self.live_values = LiveValues(self.bindings.live_of, self.live.originals)
+        self._recorder: Recorder | None = None
+        self._answering: dict[str, _Answering] = {}
+        self._stop: Stop | None = None
+        self._lock = threading.RLock()
 
-    def direct(self, call: Call) -> Directive:
-        waiting = self._waiting[
-            call.kind, call.name, canonical(loads(call.recorder.content.keep(call.payload)))
+    def attach(self, recorder: Recorder) -> None:
+        self._recorder = self._recorder or recorder
+        recorder.directors.insert(0, self)
+        recorder.offline = True
+
+    def direct(self, call: Call) -> Directive | None:
+        with self._lock:
+            if self._stop:
+                self.stop(call, self._stop)
+            try:
+                return self._retry(call) or self.first_attempt(call, self.live.read(call))
+            except Exception as error:
+                # Left to the program, this could be taken for the call's own failure.
+                self.stop(call, Stop(kind="failure", message=f"Backtrail failed at {call.name}: {error!r}"))
+
+    def direct_fallback(self, call: Call) -> Directive | None:
+        if call.directive is not None and "live" in call.directive.labels:
+            return None
+        take = self.peek(call)
+        if take and take.outcomes and take.outcomes[-1].attrs.get("estimated"):
+            return self.serve(call, take)
+        message = f"The fallback of {call.name} was reached, and no result of it was recorded."
+        self.stop(call, Stop(kind="miss", message=message, step=take and take.number, tool=call.name))
+
+    def peek(self, call: Call) -> Take | None:
+        """The take that answers `call`, or that would. It is not used up."""
+        with self._lock:
+            if answering := self._answering.get(call.scope.span_id):
+                return answering.take
+            return next((match.take for match in self.matcher.unused(self.live.read(call))), None)
+
+    def first_attempt(self, call: Call, request: Request) -> Directive:
+        match = self.matcher.claim(request)
+        self._stop_at_limit(call, match)
+        if match is None:
+            return self.unrecorded(call, request)
+        self.note_match(call, match)
+        return self.perform(call, match.take) if self.is_live(call) else self.serve(call, match.take)
+
+    def unrecorded(self, call: Call, request: Request) -> Directive:
+        allowed = self.isolation is not None and self.isolation.allows(call.attrs.get("host", ""))
+        if call.kind == "io" and (allowed or self._in_inferred_tool()):
+            return self.perform(call)
+        self.stop(call, self._miss(call, request))
+
+    def is_live(self, call: Call) -> bool:
+        """Only the running code and the user can say so: the recording's own labels are data."""
+        return self.always_runs(call) or _is_named(call, self.plan.live_tools)
+
+    def always_runs(self, call: Call) -> bool:
+        marked = call.kind == "tool" and bool(call.attrs.get("live"))
+        return marked or _is_named(call, call.recorder.settings.live_tools)
+
+    def may_connect(self) -> bool:
+        """Code runs inside a step only if the step was let run."""
+        scope = scope_var.get()
+        return bool(scope and scope.within) or self._in_inferred_tool()
+
+    def serve(self, call: Call, take: Take) -> Directive:
+        answering = self._answering.setdefault(call.scope.span_id, _Answering(take))
+        outcome = take.outcomes[answering.served] if answering.served < len(take.outcomes) else None
+        answering.served += 1
+        labels: dict[str, Any] = {"served_from": take.id}
+        if outcome is None and self.tape.crashed:
+            message = f"The recording ends in step {take.number}, which never finished."
+            self.stop(call, Stop(kind="end", message=message, step=take.number))
+        if outcome is None or outcomes.was_cancelled(outcome):
+            return self._await_cancellation(call, take, labels)
+        labels |= {key: outcome.attrs[key] for key in ("estimated",) if key in outcome.attrs}
+        return Directive(instead=lambda: self.relive(call, take, outcome), final=True, labels=labels)
+
+    def perform(self, call: Call, take: Take | None = None, input: Any = None) -> Directive:
+        """Let a call really happen. No tool or server is ever handed a stand-in."""
+        if call.kind != "llm":
+            sent = call.payload if input is None else values.dump(input) + call.payload
+            text = f"{call.attrs.get('path', '')} {sent.decode()}"
+            for found in redact.find_stand_ins(text):
+                message = (
+                    f"{call.name} would run for real with {found.text}, "
+                    f"which stands in for a redacted value. Give the value: --value '{found.text}=VALUE'"
+                )
+                self.stop(call, Stop(kind="stand-in", message=message, step=take and take.number))
+        return Directive(input=input, labels={"live": take.id if take else True})
+
+    def relive(self, call: Call, take: Take, outcome: Event) -> Any:
+        def past_the_end() -> NoReturn:
+            message = (
+                f"The program read more from step {take.number} ({take.name}) than it did when recorded."
+            )
+            self.stop(call, Stop(kind="miss", message=message, step=take.number))
+
+        try:
+            return outcomes.relive(outcome, self.live_values, past_the_end)
+        except values.UnrestorableError as error:
+            message = (
+                f"Step {take.number} ({take.name}) gave {error}. Import that class before the call, "
+                "return plain data, or mark the tool live=True."
+            )
+            self.stop(call, Stop(kind="unrestorable", message=message, step=take.number))
+
+    def note_match(self, call: Call, match: Match) -> None:
+        if forgiven := [pair for pair in match.forgiven if pair.recorded != pair.live]:
+            call.note("replay.forgiven", {}, body=as_body(forgiven))
+
+    def stop(self, call: Call, stop: Stop) -> NoReturn:
+        """Stop the program at this call, and at any that it makes after catching that."""
+        with self._lock:
+            if self._stop is None:
+                self._stop = stop
+                call.note(STOP_EVENT, {"kind": stop.kind}, body=call.recorder.content.keep(dumps(stop)))
+        self._session.on_stop()
+        raise Stopped(self._stop.message) from None
+
+    def note_effect(self, kind: str, subject: str) -> None:
+        if recorder := self._recorder:
+            recorder.note("replay.effect", recorder.content.labels({"kind": kind, "subject": subject}))
+
+    def finish(self) -> None:
+        """Leave what only this process knows, and the verdict needs."""
+        seen = {"uuids": self.fresh_uuids.all, "stand_ins": list(self.live.originals)}
+        if self._recorder:
+            self._recorder.note("replay.seen", body=as_body(seen))
+
+    def _has_same_key(self) -> bool:
+        # Asked late, since the program's own `init` can set the key.
+        return bool(
+            self._recorder and self._recorder.content.redactor.describe()["key_id"] == self.tape.key_id
+        )
+
+    def _retry(self, call: Call) -> Directive | None:
+        if (answering := self._answering.get(call.scope.span_id)) is None:
+            return None
+        if call.attrs.get("sdk_retry"):
+            # SDKs retry a broken connection whatever they are told. It breaks again.
+            answering.served -= 1
+        if answering.served < len(answering.take.outcomes):
+            return self.serve(call, answering.take)
+        del self._answering[call.scope.span_id]
+        return None
+
+    def observe(self, call: Call, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        if "status" not in attrs:
+            self._answering.pop(call.scope.span_id, None)
+
+    def _stop_at_limit(self, call: Call, match: Match | None) -> None:
+        if (last := self.plan.to) is None or (match and match.take.number <= last):
+            return
+        waiting = [
+            take
+            for take in self.tape.takes
+            if 0 < take.number <= last and not take.inside and not self.matcher.is_used(take)
         ]
-        if not waiting or (end := (step := waiting.popleft()).attempts[-1].end) is None:
-            call.note("replay.miss", {})
-            raise Divergence(f"{call.name} was not recorded with these arguments")
-        return Directive(instead=lambda: _outcome(end), final=True, labels={"served_from": step.id})
+        # A later step may overtake earlier ones that ran alongside it.
+        if not waiting or (match and not any(map(match.take.overlaps, waiting))):
+            self.stop(call, Stop(kind="limit", message=f"Stopped after step {last}.", step=last))
+
+    def _await_cancellation(self, call: Call, take: Take, labels: dict[str, Any]) -> Directive:
+        # The caller's deadline may have covered all the steps before, which now take no time.
+        wait_s = 1.5 * (take.ended_at - self.tape.period.start) + _CANCEL_GRACE_S
+        message = (
+            f"Step {take.number} ({take.name}) was given up when recorded, and not within {wait_s:.0f} s now."
+        )
+        stop = Stop(kind="miss", message=message, step=take.number)
+        return Directive(wait_s=wait_s, instead=lambda: self.stop(call, stop), final=True, labels=labels)
+
+    def _miss(self, call: Call, request: Request) -> Stop:
+        tool = call.name if call.kind == "tool" else None
+        nearest, used = self.matcher.nearest(request), self.matcher.used(request)
+        if used and (nearest is None or nearest.name != call.name):
+            message = (
+                f"{call.name} was called once more than was recorded, with the input of {_named(used.take)}."
+            )
+            return Stop(kind="miss", message=message, step=used.take.number or None, tool=tool)
+        if nearest is None:
+            return Stop(
+                kind="miss", message=f"The recording holds no further call like {call.name}.", tool=tool
+            )
+        recorded, live = self.matcher.recorded.read(nearest).value(), request.value()
+        difference = first_difference(recorded.pop("body"), live.pop("body"), self.bindings)
+        if difference is None or nearest.name != call.name:
+            difference = first_difference(recorded, live, self.bindings)
+        message = f"This call to {call.name} was not recorded. The nearest is {_named(nearest)}."
+        return Stop(
+            kind="miss", message=message, step=nearest.number or None, tool=tool, difference=difference
+        )
+
+    def _in_inferred_tool(self) -> bool:
+        """A tool with no decorator is known only by its function's name."""
+        patterns = self.plan.live_tools
+        allowed = [name for name in self.tape.inferred_tools if any(fnmatchcase(name, p) for p in patterns)]
+        return bool(allowed) and not set(map(_letters, allowed)).isdisjoint(
+            map(_letters, calling_functions())
+        )
 
 
-def _outcome(end: Event) -> Any:
-    if end.attrs.get("body") == "wire":
-        return msgspec.json.decode(end.body, type=WireResponse)
-    if "status" in end.attrs:
-        raise values.restore(end.read_body()["exception"])
-    return values.restore(end.read_body())
+def _is_named(call: Call, patterns: tuple[str, ...]) -> bool:
+    return call.kind == "tool" and any(fnmatchcase(call.name, pattern) for pattern in patterns)
+
+
+def _named(take: Take) -> str:
+    return f"step {take.number}" if take.number else take.name
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()

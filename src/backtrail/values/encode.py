@@ -1,6 +1,7 @@
 """From a live value to JSON data. Nothing is consumed, and the walk is bounded."""
 
 from collections import deque
+from contextlib import suppress
 from enum import Enum
 from math import isfinite
 from types import SimpleNamespace
@@ -8,6 +9,8 @@ from typing import Any
 
 from backtrail.jsontext import dumps
 from backtrail.model.pieces import TAG
+from backtrail.values import http
+from backtrail.values.exceptions import is_validation_error
 from backtrail.values.scalars import SCALARS, type_name
 
 MAX_DEPTH = 100
@@ -15,16 +18,53 @@ MAX_ITEMS = 250_000
 MAX_TEXT_CHARS = 32 * 2**20
 _REPR_CHARS = 500
 _INT_LIMIT = 10**1000
+_PLAIN_DEPTH = 12
+_FLAT = frozenset({str, int, bool, type(None)})
+_TAG_TEXT = dumps(TAG)
+_SIMPLE_BASES: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
 _FRAMEWORKS = ("agents.", "langchain", "langgraph.", "mcp.", "pydantic_ai.")
 
 
 def dump(value: Any) -> bytes:
     """`value` as JSON text."""
     try:
+        if type(value) in _FLAT or _is_plain(value):
+            data = dumps(value)
+            if len(data) <= MAX_TEXT_CHARS and data.find(_TAG_TEXT) < 0:
+                return data
         return dumps(_Encoder().encode(value))
-    except UnicodeEncodeError:
-        # Lone surrogates are too rare to check every string for.
+    except (ValueError, RuntimeError):
+        # Lone surrogates, endless integers and changes by another thread are too rare to check for.
         return dumps(_SurrogateEncoder().encode(value))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `value` is JSON data as it stands, and so needs no copy. Most values are."""
+    level, depth, items_left = [value], 0, MAX_ITEMS
+    while level:
+        below = []
+        for node in level:
+            cls = type(node)
+            if cls is dict:
+                for key in node:
+                    if type(key) is not str:
+                        return False
+                node = node.values()
+            elif cls is not list:
+                if cls is float and isfinite(node):
+                    continue
+                return False
+            items_left -= len(node)
+            if items_left < 0:
+                return False
+            for item in node:
+                if type(item) not in _FLAT:
+                    below.append(item)
+        level, depth = below, depth + 1
+        # This also ends a cycle.
+        if depth > _PLAIN_DEPTH:
+            return False
+    return True
 
 
 def encode(value: Any) -> Any:
@@ -96,15 +136,19 @@ class _Encoder:
 
     def _typed(self, value: Any, cls: type) -> Any:
         name = type_name(cls)
-        if scalar := SCALARS.get(name):
-            if isinstance(value, bytes | bytearray) and len(value) > MAX_TEXT_CHARS:
+        if cls is bytes or cls is bytearray:
+            if len(value) > MAX_TEXT_CHARS:
                 return _cut(cls, "too large")
+            # As text where that is possible, since base64 would hide a secret from the redactor.
+            with suppress(UnicodeDecodeError):
+                return {TAG: "text", "type": name, "value": value.decode()}
+        if scalar := SCALARS.get(name):
             return {TAG: "scalar", "type": name, "value": self.encode(scalar.to_text(value))}
         if cls is opaque:
             return {TAG: "opaque", "type": type_name(value.cls)}
         if name.startswith(_FRAMEWORKS) and ("Context" in cls.__name__ or "Runtime" in cls.__name__):
             return {TAG: "opaque", "type": name}
-        if parts := self._collection(value) or self._record(value):
+        if parts := self._collection(value) or self._record(value) or self._of_library(value, name):
             return {TAG: parts[0], "type": name, "value": parts[1]}
         return {TAG: "opaque", "type": name, "repr": _repr(value)}
 
@@ -120,14 +164,15 @@ class _Encoder:
             return "items", self._items(value)
         if isinstance(value, dict):
             return "mapping", self._dict(value)
+        for base, convert in _SIMPLE_BASES.items():
+            if isinstance(value, base):
+                return "subclass", self.encode(convert(value))
         return None
 
     def _record(self, value: Any) -> tuple[str, Any] | None:
         cls = type(value)
         if isinstance(value, BaseException):
-            args = value.__reduce__()[1] if isinstance(value, OSError) else value.args
-            state = {key: item for key, item in vars(value).items() if not key.startswith("__")}
-            return "exception", {"args": self._items(args), "state": self._dict(state)}
+            return "exception", self._exception(value)
         if hasattr(cls, "__pydantic_fields__") and hasattr(cls, "model_construct"):
             fields = self._dict(vars(value) | (value.__pydantic_extra__ or {}))
             return "pydantic", {"fields": fields, "set": sorted(value.model_fields_set)}
@@ -136,6 +181,41 @@ class _Encoder:
                 {name: getattr(value, name) for name in names if hasattr(value, name)}
             )
         return ("record", self._dict(vars(value))) if cls is SimpleNamespace else None
+
+    def _exception(self, error: Any) -> dict[str, Any]:
+        cls = type(error)
+        if is_validation_error(cls):
+            args = (error.title, error.errors(include_url=False))
+        else:
+            args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+        state = {key: item for key, item in vars(error).items() if not key.startswith("__")}
+        parts = {"args": self._items(args), "state": self._dict(state)}
+        if cls.__module__ != "builtins":
+            parts["bases"] = [type_name(base) for base in cls.__mro__[1:] if issubclass(base, BaseException)]
+            with suppress(Exception):
+                parts["text"] = self.encode(str(error))
+        if error.__cause__ is not None:
+            parts["cause"] = self.encode(error.__cause__)
+        return parts
+
+    def _of_library(self, value: Any, name: str) -> tuple[str, Any] | None:
+        if name in http.RESPONSES:
+            return "http", self._dict(http.response_parts(value))
+        if name in http.REQUESTS:
+            return "http", self._dict(http.request_parts(value))
+        if (
+            name.startswith("numpy:")
+            and getattr(value, "dtype", None) is not None
+            and value.dtype.kind in "biufU"
+        ):
+            if value.size > self._items_left:
+                return None
+            return "array", {
+                "dtype": value.dtype.str,
+                "shape": list(value.shape),
+                "items": self.encode(value.tolist()),
+            }
+        return None
 
 
 class _SurrogateEncoder(_Encoder):

@@ -19,6 +19,8 @@ def plain(data: Any) -> Any:
             return {as_text(plain(key)): plain(value) for key, value in data["value"]}
         case "pydantic":
             return plain(data["value"]["fields"])
+        case "array":
+            return plain(data["value"]["items"])
         case "exception":
             return f"{_class_name(data)}({', '.join(as_text(plain(arg)) for arg in data['value']['args'])})"
         case "opaque":

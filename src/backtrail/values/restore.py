@@ -3,13 +3,16 @@
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
 from backtrail.model.pieces import TAG
+from backtrail.values import http
 from backtrail.values.encode import record_fields
-from backtrail.values.plain import unrestorable
+from backtrail.values.exceptions import build_exception, is_validation_error, stand_in_class
+from backtrail.values.plain import plain, unrestorable
 from backtrail.values.scalars import restore_scalar, type_name
 
 
@@ -32,6 +35,10 @@ def restore(data: Any) -> Any:
     try:
         if kind == "scalar":
             return restore_scalar(data["type"], data["value"])
+        if kind == "text":
+            return (bytearray if data["type"] == "builtins:bytearray" else bytes)(data["value"].encode())
+        if kind == "exception":
+            return _exception(data["type"], data["value"])
         return _BUILDERS[kind](_loaded_class(data["type"]), data["value"])
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UnrestorableError(f"a {data.get('type')} that cannot be rebuilt ({error})") from error
@@ -98,20 +105,62 @@ def _pydantic(cls: Any, value: Any) -> Any:
     return cls.model_construct(_fields_set=set(value["set"]), **restore(value["fields"]))
 
 
-def _exception(cls: Any, value: Any) -> Any:
-    _require(issubclass(cls, BaseException), "an exception")
-    args = [item.get("repr") if unrestorable(item) else restore(item) for item in value["args"]]
-    # Constructors often take other arguments than the `args` that they leave, so none is called.
-    base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-    error = base.__new__(cls, *args)
+def _subclass(cls: Any, value: Any) -> Any:
+    base: Any = type(simple := restore(value))
+    _require(base in (str, int, float) and issubclass(cls, base), "text or a number")
+    # A compiled subclass, such as NumPy's, must be made by its own constructor.
+    return cls(simple) if cls.__module__ == "numpy" else base.__new__(cls, simple)
+
+
+def _http(cls: Any, value: Any) -> Any:
+    parts = restore(value)
+    if type_name(cls) in http.REQUESTS:
+        return cls(parts["method"], parts["url"])
+    _require(type_name(cls) in http.RESPONSES, "an HTTP response")
+    return http.build_response(cls, parts)
+
+
+def _array(cls: Any, value: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    array = numpy.array(restore(value["items"]), value["dtype"]).reshape(value["shape"])
+    return array if cls is numpy.ndarray else array[()]
+
+
+def _exception(name: str, value: Any) -> BaseException:
+    """An exception is worth having even where a part of it, or its very class, cannot be had."""
+    args = _loosely(value["args"])
     try:
-        base.__init__(error, *args)
-    except TypeError:
-        error.args = tuple(args)
-    vars(error).update(
-        {key: None if unrestorable(item) else restore(item) for key, item in value["state"].items()}
+        cls: Any = _loaded_class(name)
+    except UnrestorableError:
+        bases = [base for base in map(_exception_class, value.get("bases", ())) if base]
+        cls = stand_in_class(name, bases, _loosely(value.get("text", "")))
+    _require(issubclass(cls, BaseException), "an exception")
+    error: BaseException = (
+        cls.from_exception_data(*args) if is_validation_error(cls) else build_exception(cls, args)
     )
+    vars(error).update(_loosely(value["state"]))
+    if isinstance(cause := _loosely(value.get("cause")), BaseException):
+        error.__cause__ = cause
     return error
+
+
+def _exception_class(name: str) -> type[BaseException] | None:
+    with suppress(UnrestorableError):
+        if issubclass(cls := _loaded_class(name), BaseException):
+            return cls
+    return None
+
+
+def _loosely(data: Any) -> Any:
+    """With a description in place of each part that cannot be rebuilt."""
+    if type(data) is list:
+        return [_loosely(item) for item in data]
+    if type(data) is dict and TAG not in data:
+        return {key: _loosely(item) for key, item in data.items()}
+    try:
+        return restore(data)
+    except UnrestorableError:
+        return plain(data)
 
 
 _BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
@@ -121,5 +170,7 @@ _BUILDERS: dict[str, Callable[[Any, Any], Any]] = {
     "enum": _enum,
     "record": _record,
     "pydantic": _pydantic,
-    "exception": _exception,
+    "subclass": _subclass,
+    "http": _http,
+    "array": _array,
 }

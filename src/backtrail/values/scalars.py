@@ -30,7 +30,11 @@ def _moment_from_text(cls: Any, text: str) -> Any:
 
     moment, _, zone = text.removesuffix("]").partition("[")
     value = cls.fromisoformat(moment)
-    return value.astimezone(ZoneInfo(zone)) if zone else value
+    if not zone:
+        return value
+    # The offset tells apart the two readings of an hour that the clocks repeat.
+    earlier = value.replace(tzinfo=ZoneInfo(zone))
+    return earlier if earlier.utcoffset() == value.utcoffset() else earlier.replace(fold=1)
 
 
 _BY_CONSTRUCTOR = Scalar(str, lambda cls, text: cls(text))
@@ -59,12 +63,18 @@ SCALARS = {
     "pathlib:PureWindowsPath": _BY_CONSTRUCTOR,
     "pathlib:WindowsPath": _BY_CONSTRUCTOR,
     "uuid:UUID": _BY_CONSTRUCTOR,
+    **{f"ipaddress:IPv{n}{kind}": _BY_CONSTRUCTOR for n in "46" for kind in ("Address", "Network")},
+    **{f"pydantic.networks:{kind}Url": _BY_CONSTRUCTOR for kind in ("Any", "AnyHttp", "Http", "File")},
 }
+
+# Python 3.13 alone defines the path classes in `pathlib._local`. A script is `__mp_main__` where it is
+# imported rather than run: in a spawned worker, and in the replay of one of its agents.
+_SAME_MODULES = {"pathlib._local": "pathlib", "__mp_main__": "__main__"}
 
 
 def type_name(cls: type) -> str:
-    # Python 3.13 alone defines the path classes in `pathlib._local`.
-    return f"{cls.__module__.removesuffix('._local')}:{cls.__qualname__}"
+    module = cls.__module__
+    return f"{_SAME_MODULES.get(module, module)}:{cls.__qualname__}"
 
 
 def restore_scalar(name: str, text: str) -> Any:

@@ -1,36 +1,28 @@
 import sys
-import tempfile
-from pathlib import Path
 
 import click
 
-from backtrail import launch
-from backtrail.cli.common import open_workspace, run_argument, say
-from backtrail.errors import NoVerdictError
-from backtrail.formats import jsonl
-from backtrail.record.content import Content
-from backtrail.record.runs import end_run, start_run
+from backtrail.cli.common import open_workspace, run_argument
+from backtrail.cli.rerunning import RerunCommand, RerunOptions, rerun_options
+from backtrail.replay.verdict import judge
+from backtrail.terminal.replay import print_verdict
 
 
-@click.command("replay")
+@click.command("replay", cls=RerunCommand)
 @run_argument
-def command(ref: str) -> None:
-    """Run a recording again, offline."""
-    workspace = open_workspace()
-    run, settings = workspace.load(ref), workspace.settings
-    if run.obstacles:
-        raise NoVerdictError(run.obstacles[0].message)
-    recorder = start_run(
-        settings, Content(settings), {"name": run.name, "origin": "replay", "parent_run_id": run.id}
-    )
-    env = launch.environment(launch.Launch(address=recorder.address), settings, run.attrs["hash_seed"])
-    with tempfile.TemporaryDirectory() as folder:
-        (plan := Path(folder, "recording.jsonl")).write_bytes(jsonl.write(run))
-        child = launch.spawn(
-            run.attrs["command"], env | {launch.PLAN_VARIABLE: str(plan)}, cwd=run.attrs["cwd"]
-        )
-        end_run(recorder, **launch.outcome(launch.wait_in_foreground(child)))
-    rerun = workspace.get(recorder.address.run_id)
-    faithful = [step.served_from for step in rerun.steps] == [step.id for step in run.steps]
-    say("faithful" if faithful else "diverged")
-    sys.exit(0 if faithful else 1)
+@click.option("--to", type=int, metavar="N", help="Stop after step N.")
+@rerun_options
+def command(ref: str, to: int | None, options: RerunOptions) -> None:
+    """Run a recording again, offline.
+
+    Model calls and tools are answered from the recording, and the network is blocked. Exits 0 if the replay
+    is faithful, 1 if it diverges, and 3 if it is refused.
+    """
+    workspace, exit_code = open_workspace(), 0
+    with options.reporting() as report:
+        for run in workspace.load_all(ref):
+            verdict = judge(run, options.rerunner(workspace, run).rerun(options.plan(to=to), "show"))
+            report(verdict)
+            print_verdict(run, verdict)
+            exit_code = max(exit_code, verdict.exit_code)
+    sys.exit(exit_code)

@@ -1,0 +1,138 @@
+"""What `replay`, `fork`, `bisect` and `chaos` share: their options, and how they reach the program."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from backtrail.errors import BacktrailError, NoVerdictError
+from backtrail.jsontext import dumps
+
+if TYPE_CHECKING:
+    from backtrail.model.run import Run
+    from backtrail.replay.plan import Plan
+    from backtrail.replay.rerun import Rerunner
+    from backtrail.workspace import Workspace
+
+Command = Callable[..., None]
+
+_ALL = "*"
+_PROGRAM = "backtrail.program"
+
+
+class RerunCommand(click.Command):
+    """Takes a command after `--`, and `--live-tools` with or without `=NAMES`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta[_PROGRAM], ours = args[split + 1 :], args[:split]
+        ours = [f"{word}={_ALL}" if _is_bare(ours, index) else word for index, word in enumerate(ours)]
+        return super().parse_args(ctx, ours)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- CMD]"]
+
+
+def _is_bare(words: Sequence[str], index: int) -> bool:
+    if words[index] != "--live-tools":
+        return False
+    # Names may follow after a space only once RUN is out of the way.
+    following = words[index + 1] if index + 1 < len(words) else "-"
+    return following.startswith("-") or words[0].startswith("-")
+
+
+class RerunOptions(NamedTuple):
+    live_tools: tuple[str, ...]
+    allowed_hosts: tuple[str, ...]
+    agent: str | None
+    given: dict[str, str]
+    program: Sequence[str]
+    report: Path | None
+
+    def plan(self, **more: Any) -> "Plan":
+        from backtrail.replay.plan import Plan
+
+        return Plan(live_tools=self.live_tools, allowed_hosts=self.allowed_hosts, **more)
+
+    def rerunner(self, workspace: "Workspace", run: "Run", *, keep: bool = True) -> "Rerunner":
+        """Refuses a run that cannot be replayed, or whose program the user has yet to name."""
+        from backtrail.replay.program import named_program, recorded_program
+        from backtrail.replay.rerun import Rerunner, check_replayable
+
+        check_replayable(run, (*self.live_tools, *workspace.settings.live_tools))
+        program = named_program(run, self.program, self.agent) or recorded_program(
+            run, recorded_here=run.origin != "imported" and workspace.recorded_here(run), given=self.given
+        )
+        return Rerunner(
+            run, program, workspace.settings, load=workspace.get if keep else None, given=self.given
+        )
+
+    @contextmanager
+    def reporting(self) -> Iterator[Callable[[Any], None]]:
+        """Gives what writes a verdict to `--report`. A refusal is written too."""
+        if self.report:
+            # Before anything is spent, and so that no earlier verdict is left standing.
+            self.report.write_bytes(b"")
+
+        def write(verdict: Any) -> None:
+            if self.report:
+                with self.report.open("ab") as file:
+                    file.write(dumps(verdict) + b"\n")
+
+        try:
+            yield write
+        except BacktrailError as error:
+            verdict = "refused" if isinstance(error, NoVerdictError) else "error"
+            write({"verdict": verdict, "step": None, "runs": [], "message": str(error)})
+            raise
+
+
+def rerun_options(command: Command) -> Command:
+    """Gives the command `options: RerunOptions`. Declare it with `cls=RerunCommand`."""
+
+    @click.option(
+        "--live-tools",
+        metavar="[NAMES]",
+        multiple=True,
+        help="Let tools run for real: all, or those named, as in --live-tools=search,db.*",
+    )
+    @click.option(
+        "--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let the program connect to a host."
+    )
+    @click.option(
+        "--agent", metavar="MODULE:FUNCTION", help="Call this function with the recorded arguments."
+    )
+    @click.option("--value", metavar="STAND_IN=VALUE", multiple=True, help="The value that a stand-in hides.")
+    @click.option(
+        "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the verdict as JSON."
+    )
+    @wraps(command)
+    def with_options(
+        live_tools: tuple[str, ...],
+        allow_host: tuple[str, ...],
+        agent: str | None,
+        value: tuple[str, ...],
+        report: Path | None,
+        **others: Any,
+    ) -> None:
+        names = tuple(name.strip() for names in live_tools for name in names.split(",") if name.strip())
+        hosts = tuple(host.rpartition("://")[2].rstrip("/") for host in allow_host)
+        program = click.get_current_context().meta[_PROGRAM]
+        command(
+            options=RerunOptions(names, hosts, agent, dict(map(_given_value, value)), program, report),
+            **others,
+        )
+
+    return with_options
+
+
+def _given_value(text: str) -> tuple[str, str]:
+    from backtrail.redact import find_stand_ins
+
+    stand_in, equals, value = text.partition("=")
+    if not (equals and (found := find_stand_ins(stand_in))):
+        raise BacktrailError("--value takes STAND_IN=VALUE, with the stand-in as `backtrail show` prints it.")
+    return found[0].text, value

@@ -1,0 +1,122 @@
+"""Finds the recorded call that a live one repeats: by the hash of its content, or else of its shape."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from backtrail.replay.requests import Piece, RecordedRequests, Request
+from backtrail.replay.tape import Take, Tape
+from backtrail.replay.volatile import Bindings, Forgiven
+
+_MAX_COMPARED = 200
+"""How many recorded calls are weighed as the nearest to a miss."""
+
+
+class Match(NamedTuple):
+    take: Take
+    forgiven: list[Forgiven]
+
+
+class Matcher:
+    def __init__(self, tape: Tape, bindings: Bindings, claims_folder: str | None) -> None:
+        """The processes of one rerun share `claims_folder`, so that each take answers one call in all."""
+        self.recorded = RecordedRequests(tape)
+        self._takes = tape.takes
+        self._places = {take.id: place for place, take in enumerate(tape.takes)}
+        self._bindings = bindings
+        self._claims_folder = claims_folder
+        self._used: set[str] = set()
+        self._agreed: set[tuple[Piece, Piece]] = set()
+        self._by_content = _Index((self.recorded.read(take).key(), take) for take in self._takes)
+
+    @cached_property
+    def _by_shape(self) -> "_Index":
+        # Most replays repeat exactly, and never pay for this.
+        return _Index((self.recorded.read(take).shape_key(), take) for take in self._takes)
+
+    def unused(self, request: Request) -> Iterator[Match]:
+        """The takes that could answer: exact ones first, and equal ones in recorded order."""
+        for take in self._by_content.unused(request.key(), self._used):
+            yield Match(take, _dropped_keys(self.recorded.read(take), request, self._agreed))
+        yield from self._forgiving(self._by_shape.unused(request.shape_key(), self._used), request)
+
+    def used(self, request: Request) -> Match | None:
+        """The last take that could have answered, had it not been used already."""
+        takes = reversed(self._by_shape.all.get(request.shape_key(), []))
+        return next(self._forgiving(filter(self.is_used, takes), request), None)
+
+    def claim(self, request: Request) -> Match | None:
+        """Use up the first take that can answer."""
+        return next((match for match in self.unused(request) if self.use(match, request)), None)
+
+    def use(self, match: Match, request: Request | None = None) -> bool:
+        """Use up a take, unless another process has. Give the `request` if it matched by content."""
+        self._used.add(match.take.id)
+        if self._claims_folder:
+            try:
+                os.mkdir(os.path.join(self._claims_folder, str(self._places[match.take.id])))
+            except FileExistsError:
+                return False
+        self._bindings.bind(match.forgiven)
+        if request and match.forgiven:
+            self._agreed.update(zip(self.recorded.read(match.take).pieces(), request.pieces(), strict=True))
+        return True
+
+    def is_used(self, take: Take) -> bool:
+        return take.id in self._used
+
+    def nearest(self, request: Request) -> Take | None:
+        """The unused take that a request was most likely meant to be."""
+        head, digests = request.head.value, {piece.shape_digest for piece in request.pieces()}
+        unused = [take for take in self._takes if not self.is_used(take) and take.kind == head["kind"]]
+        unused = [take for take in unused if bool(take.inside) == head["inside another step"]]
+        named = [take for take in unused if take.name == head["name"]] or unused
+        # Only those that ran alongside the first can be due yet.
+        due = [take for take in islice(named, _MAX_COMPARED) if take is named[0] or take.overlaps(named[0])]
+
+        def distance(take: Take) -> tuple[int, float]:
+            from rapidfuzz.fuzz import ratio
+
+            recorded = self.recorded.read(take)
+            apart = digests ^ {piece.shape_digest for piece in recorded.pieces()}
+            return len(apart), -ratio(*(str(side.value())[-2000:] for side in (recorded, request)))
+
+        return min(due, key=distance) if len(due) > 1 else next(iter(due), None)
+
+    def _forgiving(self, takes: Iterable[Take], request: Request) -> Iterator[Match]:
+        live = request.pieces()
+        for take in takes:
+            recorded = self.recorded.read(take)
+            forgiven = self._bindings.check(
+                tokens
+                for pair in zip(recorded.pieces(), live, strict=True)
+                if pair not in self._agreed
+                for tokens in zip(pair[0].shape.tokens, pair[1].shape.tokens, strict=True)
+            )
+            if forgiven is not None:
+                yield Match(take, forgiven + _dropped_keys(recorded, request, self._agreed))
+
+
+class _Index:
+    def __init__(self, keyed: Iterable[tuple[bytes, Take]]) -> None:
+        self.all: dict[bytes, list[Take]] = defaultdict(list)
+        for key, take in keyed:
+            self.all[key].append(take)
+        self._waiting = {key: deque(takes) for key, takes in self.all.items()}
+
+    def unused(self, key: bytes, used: set[str]) -> Iterator[Take]:
+        waiting = self._waiting.get(key, deque())
+        while waiting and waiting[0].id in used:
+            waiting.popleft()
+        return (take for take in waiting if take.id not in used)
+
+
+def _dropped_keys(recorded: Request, live: Request, agreed: set[tuple[Piece, Piece]]) -> list[Forgiven]:
+    pairs = [(recorded.cache_key, live.cache_key)]
+    for was, now in zip(recorded.pieces(), live.pieces(), strict=True):
+        if was.dropped != now.dropped and (was, now) not in agreed:
+            pairs += [(was.dropped.get(key), now.dropped.get(key)) for key in was.dropped | now.dropped]
+    return [Forgiven("trace or cache key", was or "", now or "") for was, now in pairs if was != now]

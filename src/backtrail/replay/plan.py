@@ -1,0 +1,83 @@
+"""What a rerun is to do. The command that starts it writes this, and each of its processes reads it."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+from backtrail.replay.tape import Tape
+
+CLAIMS_FOLDER = "claims"
+"""Beside the plan. Its processes mark there which takes they have used."""
+VALUES_VARIABLE = "BACKTRAIL_PLAN_VALUES"
+"""The values that the user gave for stand-ins, as JSON. They travel in the environment, never in a file."""
+
+
+class Edit(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What a fork changes. With nothing set, the change is in the user's code."""
+
+    result: Any | UnsetType = UNSET
+    """Of the tool at the fork's point, as plain JSON data."""
+    error: str | None = None
+    """Raised by that tool, as `Type: message` or only a message."""
+    arguments: dict[str, Any] | None = None
+    """Given to that tool in place of those of the same names."""
+    reply: Any | UnsetType = UNSET
+    """Of the model at the fork's point: text, or a message with `content` and `tool_calls`."""
+    system: str | None = None
+    model: str | None = None
+    temperature: float | None = None
+    seed: int | None = None
+
+    @property
+    def request_changes(self) -> dict[str, Any]:
+        """These hold for every model call from the point on."""
+        changes = {
+            "system": self.system,
+            "model": self.model,
+            "temperature": self.temperature,
+            "seed": self.seed,
+        }
+        return {name: value for name, value in changes.items() if value is not None}
+
+
+class Fork(msgspec.Struct, kw_only=True):
+    at: int
+    """The number of the first step that is not simply served."""
+    edit: Edit = msgspec.field(default_factory=Edit)
+    ledger: str | None = None
+    """The file in which forks that share their caps add up what they spend."""
+    max_calls: int | None = None
+    max_cost_usd: float | None = None
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    live_tools: tuple[str, ...] = ()
+    """Names or globs of the tools that may run for real."""
+    allowed_hosts: tuple[str, ...] = ()
+    to: int | None = None
+    """Stop after this step."""
+    fork: Fork | None = None
+    trial: dict[str, Any] | None = None
+    """What a chaos trial breaks."""
+
+    @property
+    def origin(self) -> Literal["fork", "chaos", "replay"]:
+        return "fork" if self.fork else "chaos" if self.trial else "replay"
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    """An agent function, and the arguments that it was recorded with."""
+
+    module: str
+    function: str
+    file: str | None = None
+    arguments: Raw = Raw(b"{}")
+
+
+class Orders(msgspec.Struct, kw_only=True):
+    """The file that a rerun's processes read."""
+
+    plan: Plan
+    tape: Tape
+    entry: Entry | None = None

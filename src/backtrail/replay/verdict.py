@@ -1,0 +1,241 @@
+"""Whether a replay was faithful: a pure function of the recorded run and the record of its rerun."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from backtrail.jsontext import dumps, loads
+from backtrail.model.run import Run, Step
+from backtrail.redact import find_stand_ins
+from backtrail.replay.difference import Difference, first_difference
+from backtrail.replay.halting import STOP_EVENT, Stop
+from backtrail.replay.rerun import Rerun
+from backtrail.replay.tape import Take, cut_tape, period_of, redaction_of
+from backtrail.replay.uuids import FreshUuids
+from backtrail.replay.volatile import Bindings, Forgiven
+
+_EXIT_CODES = {"faithful": 0, "diverged": 1, "refused": 3}
+
+
+class Effects(msgspec.Struct):
+    """What a rerun did to the world. It is no sandbox: all the program's other code runs."""
+
+    files: list[str] = []
+    processes: list[str] = []
+    connections: list[str] = []
+    blocked: list[str] = []
+    live_tools: list[str] = []
+
+
+class Verdict(msgspec.Struct, kw_only=True):
+    verdict: Literal["faithful", "diverged", "refused"]
+    step: int | None = None
+    """The recorded step at which the replay parted from the recording, or stopped."""
+    runs: list[str] = []
+    message: str = ""
+    code: str | None = None
+    """The user's line that made the call, as `file:line`."""
+    source: str | None = None
+    difference: Difference | None = None
+    hints: list[str] = []
+    """Likely causes."""
+    served: int = 0
+    forgiven: list[Forgiven] = []
+    effects: Effects = msgspec.field(default_factory=Effects)
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]
+
+    def __str__(self) -> str:
+        """In plain text, as a failed test shows it."""
+        lines = [
+            f"The replay {'diverged' if self.verdict == 'diverged' else 'was ' + self.verdict}. {self.message}"
+        ]
+        if self.code:
+            lines.append(f"  at {self.code}: {self.source or ''}")
+        if difference := self.difference:
+            lines += [f"  in {difference.path}"] * bool(difference.path)
+            lines += [f"  recorded: {difference.recorded!r}", f"  now:      {difference.live!r}"]
+        return "\n".join([*lines, *self.hints])
+
+
+def judge(recorded: Run, rerun: Rerun) -> Verdict:
+    replayed, stop = rerun.run, rerun.stop
+    forgiven = [
+        pair
+        for note in replayed.notes
+        if note.type == "replay.forgiven"
+        for pair in msgspec.json.decode(note.body, type=list[Forgiven])
+    ]
+    verdict = _of_stop(recorded, replayed, stop) or _of_course(recorded, replayed, stop, forgiven)
+    verdict.runs, verdict.effects = [replayed.id], effects_of(replayed)
+    verdict.served = sum(step.served_from is not None for step in replayed.steps)
+    verdict.forgiven = list(dict.fromkeys(forgiven))
+    if verdict.verdict == "diverged":
+        verdict.hints = list(_hints(recorded, replayed, verdict))
+    return verdict
+
+
+def effects_of(rerun: Run) -> Effects:
+    notes = [note.attrs for note in rerun.notes if note.type == "replay.effect"]
+    lists = (
+        list(dict.fromkeys(note["subject"] for note in notes if note["kind"] == kind))
+        for kind in ("file", "process", "connection", "blocked")
+    )
+    ran = (
+        step
+        for step in rerun.tool_steps
+        if _end_labels(step, "live") or (step.inferred and step.status == "ok")
+    )
+    return Effects(*lists, live_tools=list(dict.fromkeys(step.name for step in ran)))
+
+
+def stopped_call(rerun: Run) -> Step | None:
+    """The call at which Backtrail stopped the program."""
+    span_id = next((note.span_id for note in rerun.notes if note.type == STOP_EVENT), None)
+    return next((step for step in (*rerun.steps, *rerun.io_calls) if step.id == span_id), None)
+
+
+def _of_stop(recorded: Run, replayed: Run, stop: Stop | None) -> Verdict | None:
+    if stop is None or stop.kind in ("limit", "end"):
+        return None
+    # A program that was killed would have gone on, as this one did.
+    if recorded.status in ("crashed", "running") and stop.kind == "miss" and not _unasked(recorded, replayed):
+        return Verdict(verdict="faithful", message="The recording ends here, before the run did.")
+    call = stopped_call(replayed)
+    return Verdict(
+        verdict="diverged" if stop.kind == "miss" else "refused",
+        step=stop.step or (call and call.number) or None,
+        message=stop.message,
+        code=call.code if call else None,
+        source=call.attrs.get("source") if call else None,
+        difference=stop.difference,
+    )
+
+
+def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[Forgiven]) -> Verdict:
+    """Every call was answered. What is left to check is that all were made, and how the run ended."""
+    last = stop.step if stop else None
+    if unasked := [take for take in _unasked(recorded, replayed) if last is None or take.number <= last]:
+        step, others = recorded.steps[unasked[0].number - 1], len(unasked) - 1
+        message = (
+            f"Step {step.number} ({step.name}) was never asked for"
+            + f", nor were {others} more" * bool(others)
+        )
+        message += f". This time the program {_ending(replayed)}." if replayed.status == "failed" else "."
+        return Verdict(
+            verdict="diverged",
+            step=step.number,
+            message=message,
+            code=step.code,
+            source=step.attrs.get("source"),
+        )
+    if stop or recorded.status in ("crashed", "running"):
+        return Verdict(verdict="faithful", step=last, message=stop.message if stop else "")
+    if not _ended_alike(recorded, replayed):
+        message = f"When recorded the program {_ending(recorded)}, and this time it {_ending(replayed)}."
+        return Verdict(verdict="diverged", message=message)
+    bindings = _bindings(recorded, replayed, forgiven)
+    if difference := first_difference(_answer(recorded), _answer(replayed), bindings):
+        return Verdict(
+            verdict="diverged", message="The answer is not the recorded one.", difference=difference
+        )
+    forgiven += bindings.forgiven
+    return Verdict(
+        verdict="faithful", message=f"It {_ending(replayed)}, as recorded." * (recorded.status == "failed")
+    )
+
+
+def _unasked(recorded: Run, replayed: Run) -> list[Take]:
+    calls = (*replayed.steps, *replayed.io_calls)
+    ran = {label for step in calls for label in _end_labels(step, "live")}
+    asked = ran | {label for step in calls for label in _end_labels(step, "served_from")}
+    return [
+        take
+        for take in cut_tape(recorded).takes
+        if take.number and take.id not in asked and (take.inside is None or take.inside in ran)
+        # Whether a step that was given up gets to start at all is a race.
+        if recorded.steps[take.number - 1].status not in ("cancelled", "running")
+    ]
+
+
+def _end_labels(step: Step, label: str) -> list[Any]:
+    ends = (attempt.end for attempt in step.attempts)
+    return [end.attrs[label] for end in ends if end and label in end.attrs]
+
+
+def _ended_alike(recorded: Run, replayed: Run) -> bool:
+    codes = {run.attrs.get("exit_code") for run in (recorded, replayed)}
+    errors = {run.error.type for run in (recorded, replayed) if run.error}
+    same_status = len({run.status.replace("degraded", "ok") for run in (recorded, replayed)}) == 1
+    return same_status and len(errors) <= 1 and (None in codes or len(codes) == 1)
+
+
+def _ending(run: Run) -> str:
+    if run.status in ("ok", "degraded"):
+        return "finished"
+    if run.status == "paused":
+        return "paused"
+    return (
+        f"failed with {run.error.type}: {run.error.message[:200]}"
+        if run.error
+        else f"ended with {run.reason}"
+    )
+
+
+def _answer(run: Run) -> Any:
+    """A live object is recorded by its `repr`, whose address means nothing."""
+    return loads(re.sub(rb" at 0x[0-9a-fA-F]+", b"", dumps(run.answer)))
+
+
+def _bindings(recorded: Run, replayed: Run, forgiven: list[Forgiven]) -> Bindings:
+    bindings = Bindings(
+        recorded_period=period_of(recorded),
+        live_period=lambda: period_of(replayed),
+        fresh_uuids=FreshUuids(_seen(replayed, "uuids")),
+        same_key=lambda: redaction_of(recorded).get("key_id") == redaction_of(replayed).get("key_id"),
+    )
+    bindings.bind(forgiven)
+    return bindings
+
+
+def _seen(replayed: Run, what: str) -> list[str]:
+    return [item for note in replayed.notes if note.type == "replay.seen" for item in note.read_body()[what]]
+
+
+def _hints(recorded: Run, replayed: Run, verdict: Verdict) -> Iterator[str]:
+    if verdict.difference and verdict.difference.only_order:
+        yield (
+            "Only the order differs. The likely cause is a set, whose order changes from process to process, "
+            "or results that are collected as they finish. Sort them."
+        )
+    if unbound := _unbound_stand_ins(recorded, replayed):
+        yield (
+            f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it never "
+            f"sent itself. If it computes on that value, give it: --value '{unbound[0]}=VALUE'"
+        )
+    if redaction_of(recorded).get("kinds") != redaction_of(replayed).get("kinds"):
+        yield "Redaction may be the cause: its rules are not those that the run was recorded with."
+    for target in verdict.effects.blocked[:1]:
+        yield f"A connection to {target} was blocked. Make it inside a tool, or add --allow-host {target}"
+    was, now = (run.attrs.get("packages") or {} for run in (recorded, replayed))
+    if changed := [
+        f"{name} {was[name]} → {now[name]}" for name in was if now.get(name, was[name]) != was[name]
+    ]:
+        yield f"Packages have changed: {', '.join(changed[:5])}."
+    was, now = (run.attrs.get("git_commit") for run in (recorded, replayed))
+    if was and now and was != now:
+        yield f"It was recorded at commit {was[:8]}, and this is {now[:8]}."
+
+
+def _unbound_stand_ins(recorded: Run, replayed: Run) -> list[str]:
+    served = [step for step in (*replayed.steps, *replayed.io_calls) if step.served_from]
+    texts = [bytes(attempt.end.body) for step in served for attempt in step.attempts if attempt.end]
+    texts += [bytes(event.body) for event in recorded.events if event.type == "stdin"]
+    texts += [dumps(recorded.input)] * ("entry" in replayed.attrs)
+    found = dict.fromkeys(stand_in.text for text in texts for stand_in in find_stand_ins(text.decode()))
+    bound = set(_seen(replayed, "stand_ins"))
+    return [text for text in found if text not in bound]

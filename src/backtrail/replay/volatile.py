@@ -1,0 +1,133 @@
+"""The parts of a request that may rightly differ between two equal runs, and when they are forgiven."""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from backtrail import redact
+from backtrail.replay import moments
+from backtrail.replay.moments import Period
+
+_INVENTED_CALL_ID = ("call_", "pyd_ai_")
+_CALL_ID = rf"(?:{'|'.join(_INVENTED_CALL_ID)})[0-9a-f]{{20,32}}"
+_HEX_ID = r"[0-9a-f]{8,}(?:-[0-9a-f]{4,12})*|[0-9A-F]{8}(?:-[0-9A-F]{4,12}){4}"
+
+Reason = Literal["uuid", "call id", "time", "credential", "stand-in", "trace or cache key"]
+
+
+class Forgiven(msgspec.Struct, frozen=True):
+    reason: Reason
+    recorded: str
+    live: str
+
+
+class Shape(NamedTuple):
+    """A text, cut at everything that looks volatile. Whether it really is, `Bindings` decides."""
+
+    fixed: list[str]
+    tokens: list[str]
+    """One between each two fixed parts."""
+
+
+def shape_of(text: str) -> Shape:
+    shape, position = Shape([], []), 0
+    for start, end in _token_spans(text):
+        shape.fixed.append(text[position:start])
+        shape.tokens.append(text[start:end])
+        position = end
+    shape.fixed.append(text[position:])
+    return shape
+
+
+def _token_spans(text: str) -> Iterator[tuple[int, int]]:
+    position = 0
+    for stand_in in (*redact.find_stand_ins(text), None):
+        for found in _pattern().finditer(text[position : stand_in.start if stand_in else None]):
+            yield position + found.start(), position + found.end()
+        if stand_in:
+            yield stand_in.start, stand_in.end
+            position = stand_in.end
+
+
+@cache
+def _pattern() -> Any:
+    import re2
+
+    return re2.compile("|".join((_CALL_ID, moments.PATTERN, _HEX_ID)))
+
+
+def stand_in_kind(token: str) -> str | None:
+    return next((found.kind for found in redact.find_stand_ins(token)), None)
+
+
+class Bindings:
+    """Which live token stands where each recorded one did. Ids and stand-ins pair one to one."""
+
+    def __init__(
+        self,
+        *,
+        recorded_period: Period,
+        live_period: Callable[[], Period],
+        fresh_uuids: Container[str],
+        same_key: Callable[[], bool],
+    ) -> None:
+        """With the `same_key`, one value has one stand-in on both sides, so another is another value."""
+        self._recorded_period = recorded_period
+        self._live_period = live_period
+        self._fresh_uuids = fresh_uuids
+        self._same_key = same_key
+        self.live_of: dict[str, str] = {}
+        self._recorded_of: dict[str, str] = {}
+        self.forgiven: dict[Forgiven, None] = {}
+        """Each difference so far, once and in order."""
+
+    def check(self, pairs: Iterable[tuple[str, str]]) -> list[Forgiven] | None:
+        """Why each difference in these (recorded, live) pairs is forgiven, or `None` if one is not."""
+        forgiven: list[Forgiven] = []
+        live_of: dict[str, str] = {}
+        recorded_of: dict[str, str] = {}
+        for recorded, live in dict.fromkeys(pairs):
+            # An id that the model gave pairs with itself, so that swapping two of them is caught.
+            if recorded == live and not live.startswith(_INVENTED_CALL_ID):
+                continue
+            if (reason := self._reason(recorded, live)) is None:
+                return None
+            if reason not in ("time", "credential"):
+                if live_of.setdefault(recorded, self.live_of.get(recorded, live)) != live:
+                    return None
+                if recorded_of.setdefault(live, self._recorded_of.get(live, recorded)) != recorded:
+                    return None
+            forgiven.append(Forgiven(reason, recorded, live))
+        return forgiven
+
+    def bind(self, forgiven: Iterable[Forgiven]) -> None:
+        for pair in forgiven:
+            if pair.recorded != pair.live:
+                self.forgiven[pair] = None
+            if pair.reason in ("time", "trace or cache key"):
+                continue
+            spellings = [(pair.recorded, pair.live)]
+            if pair.reason == "uuid" and len(digits := pair.live.replace("-", "")) == 32:
+                recorded = pair.recorded.replace("-", "")
+                spellings += [(recorded, digits), (_dashed(recorded), _dashed(digits))]
+            for recorded, live in spellings:
+                self.live_of[recorded], self._recorded_of[live] = live, recorded
+
+    def _reason(self, recorded: str, live: str) -> Reason | None:
+        if live.startswith(_INVENTED_CALL_ID) and recorded.startswith(_INVENTED_CALL_ID):
+            return "call id"
+        if len(recorded) == len(live) and live in self._fresh_uuids:
+            return "uuid"
+        kinds = {stand_in_kind(recorded), stand_in_kind(live)}
+        if kinds == {None}:
+            is_own = self._recorded_period.owns(recorded) and self._live_period().owns(live)
+            return "time" if is_own else None
+        if kinds <= redact.SECRET_KINDS:
+            return "credential"
+        return "stand-in" if len(kinds) == 1 and not self._same_key() else None
+
+
+def _dashed(digits: str) -> str:
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
