@@ -209,6 +209,14 @@ def test_a_value_has_one_stand_in_whichever_rule_finds_it(redactor):
     assert redactor.text("+86 13812345678") == "+86 " + redactor.text("13812345678")
 
 
+def test_an_echo_of_a_named_secret_gets_its_stand_in(redactor):
+    arguments, error = b'{"user":"ann","password":"hunter22"}', b'{"message":"ann: hunter22 is wrong"}'
+    assert redactor.without_echoes(error) is error
+    stand_in = json.loads(redactor.json(arguments))["password"]
+    assert redactor.without_echoes(error) == error.replace(b"hunter22", stand_in.encode())
+    assert redactor.json(error) is error
+
+
 def test_values_are_found_at_any_distance_from_each_other(redactor):
     rng = random.Random(0)
     values = [samples.SHAPED[name](rng) for name in rng.choices(list(samples.SHAPED), k=600)]

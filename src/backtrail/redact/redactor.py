@@ -1,5 +1,6 @@
 """Replaces secrets and personal data with stand-ins."""
 
+from collections import deque
 from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from backtrail.redact.custom import CustomPattern
 from backtrail.redact.environment import variables
 from backtrail.redact.key import folder_key
 from backtrail.redact.scanner import Scanner
-from backtrail.redact.stand_ins import make_stand_in
+from backtrail.redact.stand_ins import SECRET_KINDS, make_stand_in
 from backtrail.redact.streams import Edit, redact_frames
 from backtrail.settings import Settings
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 KINDS = ("key", "password", "private_key", "env", "card", "national_id", "email", "phone")
 _RULES = (*credentials.RULES, *labels.RULES, *personal.RULES)
+_ECHO_CHARS = range(6, 257)
+_ECHO_VALUES = 32
 _ENVIRONMENT_CHECK_S = 0.0002
 """A new variable is noticed at once, and a new value of an old one within this time."""
 
@@ -40,6 +43,7 @@ class Redactor:
         self._kinds = [kind for kind in kinds if kind not in off]
         self._custom = [pattern for pattern in custom if pattern.kind not in off]
         self._given: list[str] = []
+        self._lately: deque[str] = deque(maxlen=_ECHO_VALUES)
         self._variables: dict[Any, Any] = {}
         self._check_at = 0.0
         self._scanner: Scanner | None = None
@@ -60,11 +64,7 @@ class Redactor:
             scanner = self._current_scanner()
         if not scanner.may_find(data):
             return data
-        parts, done = [], 0
-        for start, end, stand_in in self._edits(data):
-            parts += [data[done:start], stand_in]
-            done = end
-        return b"".join([*parts, data[done:]]) if parts else data
+        return _edited(data, self._edits(data))
 
     def text(self, text: str) -> str:
         data = dumps(text.encode(errors="backslashreplace").decode())
@@ -85,6 +85,15 @@ class Redactor:
         hits = self._current_scanner().scan(bytes(data))
         return {self._stand_in(hit.kind, hit.value): hit.value for hit in hits}
 
+    def without_echoes(self, data: bytes) -> bytes:
+        """Redacted JSON, now also without the credentials that were lately found elsewhere.
+
+        An error or a source line may quote a password with nothing to give it away. This is not for
+        arguments or requests: replay matches those, so their redaction must not depend on what came before.
+        """
+        rules = [environment.rule_for(value) for value in set(self._lately.copy())]
+        return _edited(data, self._edits(data, Scanner(rules, []))) if rules else data
+
     def stand_ins_for(self, value: str) -> list[str]:
         """Every stand-in that a typed value may have, since it lacks the surroundings that told its kind."""
         kinds = ["key", *(pattern.kind for pattern in self._custom)]
@@ -94,8 +103,10 @@ class Redactor:
         guessed = (self._stand_in(kind, value) for kind in kinds if value)
         return list(dict.fromkeys([*(text for text, live in found.items() if live == value), *guessed]))
 
-    def _edits(self, data: bytes) -> list[Edit]:
-        hits = self._current_scanner().scan(bytes(data))
+    def _edits(self, data: bytes, scanner: Scanner | None = None) -> list[Edit]:
+        hits = (scanner or self._current_scanner()).scan(bytes(data))
+        found = {hit.value for hit in hits if hit.kind in SECRET_KINDS and len(hit.value) in _ECHO_CHARS}
+        self._lately.extend(found.difference(self._lately.copy()))
         return [(hit.start, hit.end, self._stand_in(hit.kind, hit.value).encode()) for hit in hits]
 
     def _stand_in(self, kind: str, value: str) -> str:
@@ -130,3 +141,11 @@ class Redactor:
             self._given, self._variables = given, seen
         self._check_at = perf_counter() + _ENVIRONMENT_CHECK_S
         return scanner
+
+
+def _edited(data: bytes, edits: list[Edit]) -> bytes:
+    parts, done = [], 0
+    for start, end, stand_in in edits:
+        parts += [data[done:start], stand_in]
+        done = end
+    return b"".join([*parts, data[done:]]) if parts else data
