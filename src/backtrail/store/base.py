@@ -1,14 +1,19 @@
-"""The interface that every store offers."""
+"""What goes into a store, and what comes out of it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from backtrail.model.events import Event
+from backtrail.errors import BacktrailError
+from backtrail.model.events import Event, read_events
 from backtrail.model.findings import Diagnosis, Health
-from backtrail.model.run import Origin, Run, RunStatus
+from backtrail.model.formatting import excerpt
+from backtrail.model.run import Origin, Run, RunStatus, Score
+
+
+class StoreUnavailableError(BacktrailError):
+    """The store is full, read-only, busy or out of reach. Nothing was lost, and a later try may work."""
 
 
 class Segment(msgspec.Struct):
@@ -24,6 +29,28 @@ class Segment(msgspec.Struct):
     """Whole JSON lines, already redacted."""
 
 
+class Added(msgspec.Struct):
+    events: list[Event]
+    """Those that the store did not have."""
+    new_run_ids: list[str]
+
+
+class Changes(msgspec.Struct):
+    """What was stored after a destination's cursor, oldest first."""
+
+    segments: list[Segment]
+    position: int
+    """To be acknowledged once the segments are delivered."""
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(dict.fromkeys(segment.run_id for segment in self.segments))
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for segment in self.segments for event in read_events(segment.lines.split(b"\n"), [])]
+
+
 class RunSummary(msgspec.Struct, kw_only=True):
     id: str
     name: str
@@ -35,13 +62,33 @@ class RunSummary(msgspec.Struct, kw_only=True):
     input_tokens: int | None
     output_tokens: int | None
     cost_usd: float | None
+    unpriced_steps: int = 0
+    """Model calls that `cost_usd` leaves out."""
     origin: Origin = "recorded"
     parent_run_id: str | None = None
     session_id: str | None = None
     user_id: str | None = None
-    tags: list[str] = []
     health: Health | None = None
     main_finding: str | None = None
+    reason: str | None = None
+    input: str | None = None
+    """The start of the run's input, on one line."""
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    scores: list[Score] = []
+
+
+class SessionSummary(msgspec.Struct):
+    id: str
+    runs: int
+    failed: int
+    """Runs that failed or crashed."""
+    unhealthy: int
+    first_at: float
+    last_at: float
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
 
 
 class RunQuery(msgspec.Struct, kw_only=True):
@@ -54,6 +101,18 @@ class RunQuery(msgspec.Struct, kw_only=True):
     user_id: str | None = None
     origin: Origin | None = None
     parent_run_id: str | None = None
+    health: Health | None = None
+    finding: str | None = None
+    tool: str | None = None
+    model: str | None = None
+    error_type: str | None = None
+    """Of any attempt at a step, or of the run. With `tool` or `model`, it is that one's error."""
+    prompt_hash: str | None = None
+    schema_hash: str | None = None
+    note: str | None = None
+    """A type of event, such as `retry.scheduled` (an SDK's retries count), `degrade.used` or `score`."""
+    metadata: dict[str, Any] = {}
+    """Top-level keys, each with the text, number or boolean that it must equal."""
     since: float | None = None
     until: float | None = None
     limit: int | None = 50
@@ -64,43 +123,10 @@ def summarize(run: Run, diagnosis: Diagnosis | None = None) -> RunSummary:
     derived: dict[str, Any] = {
         "llm_calls": len(run.llm_steps),
         "tool_calls": len(run.tool_steps),
-        "health": None,
-        "main_finding": None,
+        "unpriced_steps": len(run.unpriced_steps),
+        "input": None if run.input is None else excerpt(run.input),
+        "health": diagnosis and diagnosis.health,
+        "main_finding": diagnosis and next((finding.kind for finding in diagnosis.findings), None),
     }
-    if diagnosis:
-        derived |= {
-            "health": diagnosis.health,
-            "main_finding": next((f.kind for f in diagnosis.findings), None),
-        }
     copied = {field: getattr(run, field) for field in RunSummary.__struct_fields__ if field not in derived}
     return RunSummary(**copied, **derived)
-
-
-class Store(ABC):
-    @abstractmethod
-    def append(self, segments: Sequence[Segment]) -> None:
-        """Durable on return, and idempotent. The runs that it adds to become stale."""
-
-    @abstractmethod
-    def folded_to(self, run_id: str, source: str) -> int:
-        """The end of the last stored segment of a source."""
-
-    @abstractmethod
-    def events(self, run_id: str) -> list[Event]: ...
-
-    @abstractmethod
-    def ids_with_prefix(self, prefix: str, limit: int) -> list[str]: ...
-
-    @abstractmethod
-    def stale(self) -> list[str]:
-        """The runs whose summary is missing or out of date."""
-
-    @abstractmethod
-    def index(self, runs: Sequence[tuple[Run, Diagnosis]]) -> None: ...
-
-    @abstractmethod
-    def summaries(self, query: RunQuery) -> list[RunSummary]:
-        """Newest first."""
-
-    @abstractmethod
-    def close(self) -> None: ...

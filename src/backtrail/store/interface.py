@@ -1,0 +1,145 @@
+"""The little that a store must do itself. Queries are written once, in SQL that both engines read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from backtrail.errors import BacktrailError
+from backtrail.store.segments import Stored
+
+if TYPE_CHECKING:
+    from backtrail.store.entries import Entry
+    from backtrail.store.tallies import Cell
+
+DAY_S = 86_400
+
+
+class Sql(NamedTuple):
+    """A condition, with a value for each `?` in it."""
+
+    text: str
+    params: Sequence[Any] = ()
+
+
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    parts = [*conditions] or [Sql("1")]
+    return Sql(" AND ".join(part.text for part in parts), [value for part in parts for value in part.params])
+
+
+class Label(NamedTuple):
+    """Something by which runs are filtered or grouped: a tag, a kind of finding, a tool."""
+
+    kind: str
+    value: str
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Iterable[Sequence[Any]]
+
+
+def check_version(found: int, known: int, where: str) -> None:
+    if found > known:
+        raise BacktrailError(
+            f"{where} has store format {found}, and this release reads up to {known}. "
+            "Upgrade Backtrail to open it."
+        )
+
+
+class Store(ABC):
+    """Any number of threads and processes may use one at once.
+
+    Segments are the truth. All else is derived from them, and a run is *pending* until that is done.
+    """
+
+    live_tallies = False
+    """Whether a `tallies` table holds the figures of all indexed runs, day by day."""
+
+    # Segments
+
+    @abstractmethod
+    def append(self, segments: Sequence[Stored]) -> None:
+        """Durable on return, and idempotent. The runs that it adds to become pending."""
+
+    @abstractmethod
+    def outline(self, run_ids: Collection[str]) -> list[Stored]:
+        """The segments of these runs, without their lines."""
+
+    @abstractmethod
+    def read(self, run_ids: Collection[str]) -> Iterator[list[Stored]]:
+        """The segments of each of these runs that exists, in the order of `run_ids`."""
+
+    @abstractmethod
+    def stored_after(self, seq: int, limit: int, max_bytes: int) -> list[Stored]:
+        """The next segments in order of storing. No later call finds one before the last of them."""
+
+    @abstractmethod
+    def state(self, key: str) -> str | None: ...
+
+    @abstractmethod
+    def set_state(self, key: str, value: str) -> None: ...
+
+    # Derived rows
+
+    @abstractmethod
+    def pending(self, among: Collection[str] | None = None) -> list[tuple[str, float]]:
+        """Each pending run with a time no earlier than its start, newest first."""
+
+    @abstractmethod
+    def index(self, entries: Sequence["Entry"]) -> None:
+        """Replace what was derived from these runs. One that has grown meanwhile stays pending."""
+
+    @abstractmethod
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def source(self, child: str | None = None) -> str:
+        """What to select from: `runs`, or each run with each of its `steps`, `labels` or `errors`."""
+
+    @abstractmethod
+    def among(self, column: str, values: Collection[str]) -> Sql: ...
+
+    @abstractmethod
+    def narrow(
+        self, labels: Sequence[Label], hints: Sequence[Label], words: Sequence[int], since: float | None
+    ) -> list[Sql]:
+        """Conditions for the runs that have all `labels`, and may have all `words`.
+
+        The caller checks `hints`, which are columns, and `since` itself. They may speed the search up.
+        """
+
+    @abstractmethod
+    def sample(self, one_in: int) -> Sql:
+        """A condition for an even sample of the runs."""
+
+    @abstractmethod
+    def query(self, sql: str) -> Table:
+        """Run a user's query, which can change nothing."""
+
+    # Retention
+
+    @abstractmethod
+    def is_hot(self) -> Sql:
+        """A condition for the runs that are not wholly in cold storage."""
+
+    @abstractmethod
+    def freeze(self, run_ids: Collection[str]) -> None:
+        """Move runs to cold storage, from where they are read as before."""
+
+    @abstractmethod
+    def delete(self, words: dict[str, Collection[int]], history: Sequence["Cell"] = ()) -> None:
+        """Delete runs, given with their `words`, and keep `history` in their place: both or neither."""
+
+    @abstractmethod
+    def reclaim(self, *, scrub: bool = False) -> None:
+        """Give free space back to the disk. With `scrub`, no byte of a deleted run stays anywhere."""
+
+    @abstractmethod
+    def size_bytes(self) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def utc_offset_s(self) -> int:
+        """Days are cut at midnight where the store was made, so that all its readers agree on them."""
+        return int(self.state("utc_offset_s") or 0)

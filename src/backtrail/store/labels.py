@@ -1,0 +1,45 @@
+"""How filters become labels, the same when a run is indexed and when it is looked for."""
+
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest, xxh32_intdigest
+
+from backtrail.store.base import RunQuery, RunSummary
+from backtrail.store.interface import Label
+
+HINTED_COLUMNS = ("status", "origin", "session_id", "user_id", "parent_run_id", "health")
+_KINDS = {
+    "finding": "finding",
+    "tool": "tool",
+    "model": "model",
+    "error_type": "error",
+    "prompt_hash": "prompt",
+    "schema_hash": "schema",
+    "note": "note",
+}
+
+
+def wanted_by(query: RunQuery) -> list[Label]:
+    tags = [query.tags] if isinstance(query.tags, str) else query.tags
+    labels = [Label("tag", tag) for tag in tags]
+    labels += [Label(kind, value) for field, kind in _KINDS.items() if (value := getattr(query, field))]
+    labels += [metadata_label(key, value) for key, value in query.metadata.items()]
+    if query.error_type and (name := query.tool or query.model):
+        labels.append(step_error_label(name, query.error_type))
+    return labels
+
+
+def hints_of(row: RunQuery | RunSummary) -> list[Label]:
+    return [Label(column, value) for column in HINTED_COLUMNS if (value := getattr(row, column)) is not None]
+
+
+def metadata_label(key: str, value: Any) -> Label:
+    return Label("metadata", xxh3_64_hexdigest(repr((key, value)).encode()))
+
+
+def step_error_label(name: str, error_type: str) -> Label:
+    return Label("step_error", xxh3_64_hexdigest(repr((name, error_type)).encode()))
+
+
+def word_for(label: Label) -> int:
+    return xxh32_intdigest(f"{label.kind}={label.value}".encode(errors="backslashreplace"))

@@ -1,0 +1,127 @@
+"""Questions about indexed runs, in SQL that both stores read."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+
+from backtrail.model.run import REHEARSALS, Score
+from backtrail.store.base import RunQuery, RunSummary, SessionSummary
+from backtrail.store.interface import Sql, Store, all_of
+from backtrail.store.labels import hints_of, wanted_by
+
+DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
+"""What a summary holds besides its columns, kept together as JSON."""
+SUMMARY_COLUMNS = tuple(field for field in RunSummary.__struct_fields__ if field not in DETAIL_FIELDS)
+NO_REHEARSAL = Sql(f"runs.origin NOT IN {REHEARSALS}")
+
+_RECENT_RUNS = 5000
+_NEWEST_FIRST = "ORDER BY runs.time DESC, runs.id DESC"
+_EVERYTHING = 2**62
+
+
+class Listed(msgspec.Struct):
+    summary: RunSummary
+    time: float
+    version: int
+    """Of the prices, settings and rules that it was derived with."""
+
+
+def where(store: Store, query: RunQuery, words: Sequence[int] = ()) -> Sql:
+    """The condition for the runs that `query` matches, whatever its limit."""
+    hints = hints_of(query)
+    conditions = [Sql(f"runs.{column} = ?", [value]) for column, value in hints]
+    given = {"runs.name = ?": query.name, "runs.time >= ?": query.since, "runs.time < ?": query.until}
+    conditions += [Sql(text, [value]) for text, value in given.items() if value is not None]
+    if query.origin is None:
+        conditions.append(NO_REHEARSAL)
+    return all_of([*store.narrow(wanted_by(query), hints, words, query.since), *conditions])
+
+
+def select(
+    store: Store, columns: str, condition: Sql, rest: str = "", child: str | None = None
+) -> list[tuple[Any, ...]]:
+    sql = f"SELECT {columns} FROM {store.source(child)} WHERE {condition.text} {rest}"
+    return store.rows(sql, condition.params)
+
+
+def newest(store: Store, columns: str, query: RunQuery, words: Sequence[int] = ()) -> list[tuple[Any, ...]]:
+    """Some columns of the page of runs that `query` asks for."""
+    limit = _EVERYTHING if query.limit is None else min(int(query.limit), _EVERYTHING)
+    page = f"{_NEWEST_FIRST} LIMIT {limit} OFFSET {min(int(query.offset), _EVERYTHING)}"
+    # A common filter fills its page from the latest runs, and a rare one is quick to look up in all.
+    if query.offset + limit <= _RECENT_RUNS and (since := _start_of_recent(store, query)):
+        recent = select(
+            store, columns, where(store, msgspec.structs.replace(query, since=since), words), page
+        )
+        if len(recent) == limit:
+            return recent
+    return select(store, columns, where(store, query, words), page)
+
+
+def listed(store: Store, query: RunQuery) -> list[Listed]:
+    columns = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
+    page = []
+    for *values, details, time, version in newest(store, columns, query):
+        fields = dict(zip(SUMMARY_COLUMNS, values, strict=True)) | msgspec.json.decode(details)
+        fields["scores"] = [Score(**score) for score in fields.get("scores", ())]
+        page.append(Listed(RunSummary(**fields), time, version))
+    return page
+
+
+def count(store: Store, condition: Sql, at_most: int = _EVERYTHING) -> int:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {store.source()} WHERE {condition.text} LIMIT {at_most})"
+    return int(store.rows(sql, condition.params)[0][0])
+
+
+def ids_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
+    sql = (
+        f"SELECT DISTINCT run_id FROM segments WHERE run_id >= ? AND run_id < ? ORDER BY run_id LIMIT {limit}"
+    )
+    return [run_id for (run_id,) in store.rows(sql, (prefix, prefix + "\U0010ffff"))]
+
+
+def outdated(store: Store, version: int) -> list[str]:
+    """The runs that were indexed with other prices, settings or rules, newest first."""
+    # Two ranges, since `!=` uses no index.
+    rows = select(store, "runs.time, runs.id", Sql("(runs.version < ? OR runs.version > ?)", [version] * 2))
+    return [run_id for _, run_id in sorted(rows, reverse=True)]
+
+
+def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[tuple[Any, ...]]:
+    """The tokens, model calls and slowest call of an agent's latest runs that succeeded, oldest first."""
+    usual = "runs.status IN ('ok', 'degraded') AND runs.origin != 'fork'"
+    condition = all_of([Sql("runs.name = ? AND runs.time < ?", [name, before]), Sql(usual), NO_REHEARSAL])
+    columns = "runs.input_tokens + coalesce(runs.output_tokens, 0), runs.llm_calls, runs.slowest_llm_ms"
+    return select(store, columns, condition, f"ORDER BY runs.time DESC LIMIT {limit}")[::-1]
+
+
+def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
+    """The sessions of the matching runs, the last active first. The limit counts sessions."""
+    wanted = None if query.limit is None else query.offset + query.limit
+    page = msgspec.structs.replace(query, offset=0, limit=wanted and 4 * wanted)
+    while True:
+        latest = newest(store, "runs.session_id", page)
+        found = list(dict.fromkeys(session for (session,) in latest if session is not None))
+        if page.limit is None or len(latest) < page.limit or len(found) >= (wanted or 0):
+            break
+        page.limit *= 8
+    if not (found := found[query.offset : wanted]):
+        return []
+    columns = """runs.session_id, count(*), sum(runs.status IN ('failed', 'crashed')),
+        sum(coalesce(runs.health, '') = 'unhealthy'), min(runs.time), max(runs.time),
+        sum(runs.spent_input_tokens), sum(runs.spent_output_tokens), sum(runs.spent_usd)"""
+    condition = all_of([store.among("runs.session_id", found), where(store, query)])
+    rows = select(store, columns, condition, "GROUP BY runs.session_id ORDER BY max(runs.time) DESC")
+    return [SessionSummary(*row) for row in rows]
+
+
+def children_of(store: Store, run_ids: Collection[str]) -> list[str]:
+    """The forks, replays and trials that were made from these runs."""
+    return [run_id for (run_id,) in select(store, "runs.id", store.among("runs.parent_run_id", run_ids))]
+
+
+def _start_of_recent(store: Store, query: RunQuery) -> float | None:
+    sql = f"SELECT time FROM run_rows WHERE time >= ? AND time < ? ORDER BY time DESC LIMIT 1 OFFSET {_RECENT_RUNS}"
+    rows = store.rows(sql, (query.since or 0, _EVERYTHING if query.until is None else query.until))
+    return rows[0][0] if rows else None

@@ -1,0 +1,206 @@
+"""The default store: one SQLite file in the data folder."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import zstandard
+
+from backtrail.jsontext import dumps
+from backtrail.store.base import StoreUnavailableError
+from backtrail.store.interface import Label, Sql, Store, Table
+from backtrail.store.labels import word_for
+from backtrail.store.segments import Stored
+from backtrail.store.sqlite import bodies
+from backtrail.store.sqlite.database import Database
+
+if TYPE_CHECKING:
+    from backtrail.store.entries import Entry
+    from backtrail.store.tallies import Cell
+
+
+class SqliteStore(Store):
+    live_tallies = True
+
+    def __init__(self, home: Path) -> None:
+        self._db = Database(home / "store.db")
+
+    def append(self, segments: Sequence[Stored]) -> None:
+        if not segments:
+            return
+        compressor = zstandard.ZstdCompressor(bodies.ARRIVAL_LEVEL, write_checksum=True)
+        packed = [compressor.compress(segment.lines) for segment in segments]
+        with self._db.write() as connection:
+            for segment, body in zip(segments, packed, strict=True):
+                identity = (segment.run_id, segment.source, segment.offset, segment.end)
+                known = "SELECT 1 FROM segments WHERE (run_id, source, start, stop) = (?, ?, ?, ?)"
+                if connection.execute(known, identity).fetchone():
+                    continue
+                connection.execute(
+                    "INSERT INTO segments (run_id, source, start, stop, time, machine, keys, body, place) "
+                    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)",
+                    (*identity, segment.time, segment.machine, segment.keys, bodies.save(connection, body)),
+                )
+                connection.execute(
+                    "INSERT INTO pending VALUES (?, ?) ON CONFLICT DO UPDATE SET time = min(time, excluded.time)",
+                    (segment.run_id, segment.time),
+                )
+
+    def outline(self, run_ids: Collection[str]) -> list[Stored]:
+        return list(map(bodies.outline, self._segment_rows(self.among("run_id", run_ids))))
+
+    def read(self, run_ids: Collection[str]) -> Iterator[list[Stored]]:
+        for run_id in run_ids:
+            with self._db.read() as connection:
+                segments = list(bodies.load(connection, self._segment_rows(Sql("run_id = ?", [run_id]))))
+            if segments:
+                yield segments
+
+    def stored_after(self, seq: int, limit: int, max_bytes: int) -> list[Stored]:
+        segments = []
+        with self._db.read() as connection:
+            for segment in bodies.load(connection, self._segment_rows(Sql("seq > ?", [seq]), limit)):
+                segments.append(segment)
+                if (max_bytes := max_bytes - len(segment.lines)) <= 0:
+                    break
+        return segments
+
+    def state(self, key: str) -> str | None:
+        return next((value for (value,) in self.rows("SELECT value FROM state WHERE key = ?", [key])), None)
+
+    def set_state(self, key: str, value: str) -> None:
+        with self._db.write() as connection:
+            connection.execute("REPLACE INTO state VALUES (?, ?)", (key, value))
+
+    def pending(self, among: Collection[str] | None = None) -> list[tuple[str, float]]:
+        condition = Sql("1") if among is None else self.among("run_id", among)
+        sql = f"SELECT run_id, time FROM pending WHERE {condition.text} ORDER BY time DESC, run_id DESC"
+        return self.rows(sql, condition.params)
+
+    def index(self, entries: Sequence["Entry"]) -> None:
+        from backtrail.store.sqlite.derived import replace_rows
+
+        with self._db.write() as connection:
+            current = [entry for entry in entries if self._settle(connection, entry)]
+            replace_rows(self, connection, current)
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        # Text from a command line can hold lone surrogates, which no stored text does.
+        values = [v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in params]
+        with self._db.read() as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def source(self, child: str | None = None) -> str:
+        # CROSS JOIN keeps the runs, which the filters narrow, as the outer loop.
+        joined = f" CROSS JOIN {child}_of AS {child} ON {child}.run = runs.key" if child else ""
+        return f"run_rows AS runs{joined}"
+
+    def among(self, column: str, values: Collection[str]) -> Sql:
+        return Sql(f"{column} IN (SELECT value FROM json_each(?))", [dumps(list(values)).decode()])
+
+    def narrow(
+        self, labels: Sequence[Label], hints: Sequence[Label], words: Sequence[int], since: float | None
+    ) -> list[Sql]:
+        # The word index finds candidates for every filter, so none needs an index of its own.
+        has_label = "EXISTS (SELECT 1 FROM labels_of WHERE (run, kind, value) = (runs.key, ?, ?))"
+        conditions = [Sql(has_label, label) for label in labels]
+        if hashes := [*words, *map(word_for, (*labels, *hints))]:
+            found, params = "SELECT rowid FROM words WHERE words MATCH ?", list[Any]([tokens(hashes)])
+            if since is not None:
+                found += (
+                    " AND rowid >= (SELECT min(key) FROM run_rows INDEXED BY runs_by_time WHERE time >= ?)"
+                )
+                params.append(since)
+            conditions.insert(0, Sql(f"runs.key IN ({found})", params))
+        return conditions
+
+    def sample(self, one_in: int) -> Sql:
+        # Keys count up, and a plain remainder could fall in step with agents that take turns.
+        return Sql("runs.key * 2654435761 % 4294967296 < ?", [2**32 // one_in])
+
+    def query(self, sql: str) -> Table:
+        from backtrail.store.sqlite.user_queries import run_query
+
+        with self._db.read():
+            return run_query(self._db.open_for_reading(), self, sql)
+
+    def is_hot(self) -> Sql:
+        return Sql("EXISTS (SELECT 1 FROM segments WHERE run_id = runs.id AND NOT cold)")
+
+    def freeze(self, run_ids: Collection[str]) -> None:
+        chosen = self.among("run_id", run_ids)
+        with self._db.write() as connection:
+            rows = self._segment_rows(Sql(f"{chosen.text} AND NOT cold", chosen.params))
+            bodies.repack(connection, sorted(rows, key=lambda row: row[-2:]), bodies.COLD_LEVEL)
+            connection.execute(f"UPDATE segments SET cold = 1 WHERE {chosen.text}", chosen.params)
+
+    def delete(self, words: dict[str, Collection[int]], history: Sequence["Cell"] = ()) -> None:
+        from backtrail.store.sqlite.derived import add_cells, delete_rows
+
+        chosen = self.among("run_id", words)
+        with self._db.write() as connection:
+            add_cells(connection, "history", history)
+            delete_rows(self, connection, words)
+            shared = {row[-2] for row in self._segment_rows(chosen)}
+            for table in ("segments", "pending"):
+                connection.execute(f"DELETE FROM {table} WHERE {chosen.text}", chosen.params)
+            bodies.drop_unused(connection, shared)
+            for body in shared:
+                if others := self._segment_rows(Sql("body = ?", [body])):
+                    bodies.repack(connection, others, bodies.COLD_LEVEL)
+
+    def reclaim(self, *, scrub: bool = False) -> None:
+        if not self._db.path.exists():
+            return
+        # A deleted word leaves a marker in the index until the parts of the index are merged.
+        deleted = int(self.state("deleted_since_merge") or 0)
+        if scrub or deleted * 10 > self.rows("SELECT count(*) FROM run_rows")[0][0]:
+            self._db.tidy("INSERT INTO words (words) VALUES ('optimize')")
+            self.set_state("deleted_since_merge", "0")
+        # Only a rebuilt file is sure to hold no old copy of a row in the spare room of some page.
+        self._db.tidy("VACUUM" if scrub else "PRAGMA incremental_vacuum")
+        ((busy, _, _),) = self._db.tidy("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy and scrub:
+            raise StoreUnavailableError(f"Cannot write to {self._db.path}: another program keeps it busy.")
+
+    def size_bytes(self) -> int:
+        size = 0
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                size += Path(f"{self._db.path}{suffix}").stat().st_size
+        return size
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _segment_rows(self, condition: Sql, limit: int = -1) -> list[bodies.Row]:
+        sql = f"SELECT {bodies.COLUMNS} FROM segments WHERE {condition.text} ORDER BY seq LIMIT ?"
+        return self.rows(sql, [*condition.params, limit])
+
+    def _settle(self, connection: sqlite3.Connection, entry: "Entry") -> bool:
+        """Mark a run as indexed, and pack it if it has ended. False if the entry must not be kept."""
+        run_id = entry.row["id"]
+        rows = connection.execute(
+            f"SELECT {bodies.COLUMNS} FROM segments WHERE run_id = ?", (run_id,)
+        ).fetchall()
+        if len(rows) != len(entry.segments):
+            # It was deleted meanwhile, or it grew, and somebody else may have indexed all of it by now.
+            return bool(self.pending([run_id]))
+        connection.execute("DELETE FROM pending WHERE run_id = ?", (run_id,))
+        sizes: dict[int, int] = {}
+        for _, _, start, stop, *_, body, _ in rows:
+            sizes[body] = sizes.get(body, 0) + stop - start
+        if len(small := {body for body, size in sizes.items() if size < bodies.BODY_BYTES}) > 1:
+            cold = connection.execute(
+                "SELECT 1 FROM segments WHERE run_id = ? AND cold", (run_id,)
+            ).fetchone()
+            if entry.row["status"] != "running" and not cold:
+                bodies.repack(connection, [row for row in rows if row[-2] in small], bodies.RUN_LEVEL)
+        return True
+
+
+def tokens(hashes: Iterable[int]) -> str:
+    """Hashes as the words of the full-text index."""
+    return " ".join(map("%x".__mod__, hashes))

@@ -1,0 +1,69 @@
+"""Writes and deletes the rows that are derived from runs, and keeps the daily tallies equal to them."""
+
+import sqlite3
+from collections.abc import Collection, Sequence
+
+from backtrail.store.entries import CHILDREN, Entry
+from backtrail.store.interface import Sql, Store
+from backtrail.store.sqlite import tokens
+from backtrail.store.tallies import Cell, daily_cells
+
+
+def replace_rows(store: Store, connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+    if not entries:
+        return
+    runs = store.among("runs.id", [entry.row["id"] for entry in entries])
+    keys = _remove(store, connection, runs)
+    columns = list(entries[0].row)
+    insert = f"INSERT INTO run_rows (key, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
+    keyed = []
+    for entry in entries:
+        # A run keeps its key, and so its words, which were true of it and are checked when it is found.
+        cursor = connection.execute(insert, (keys.get(entry.row["id"]), *entry.row.values()))
+        keyed.append((cursor.lastrowid, entry))
+    keyed.sort(key=lambda pair: pair[0] or 0)
+    connection.executemany(
+        "INSERT INTO words (rowid, hashes) VALUES (?, ?)",
+        ((key, tokens(entry.words)) for key, entry in keyed),
+    )
+    for child, row_type in CHILDREN.items():
+        connection.executemany(
+            f"INSERT INTO {child}_of VALUES (?{', ?' * len(row_type._fields)})",
+            ((key, *row) for key, entry in keyed for row in entry.children[child]),
+        )
+    add_cells(connection, "tallies", daily_cells(store, runs))
+
+
+def delete_rows(store: Store, connection: sqlite3.Connection, words: dict[str, Collection[int]]) -> None:
+    keys = _remove(store, connection, store.among("runs.id", words))
+    connection.executemany(
+        "INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)",
+        sorted((key, tokens(words[run_id])) for run_id, key in keys.items()),
+    )
+    store.set_state("deleted_since_merge", str(int(store.state("deleted_since_merge") or 0) + len(keys)))
+
+
+def add_cells(connection: sqlite3.Connection, table: str, cells: Sequence[Cell]) -> None:
+    connection.executemany(
+        f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
+        cells,
+    )
+
+
+def _remove(store: Store, connection: sqlite3.Connection, runs: Sql) -> dict[str, int]:
+    """Take runs out of every table but the words, and return the key of each that was there."""
+    keys = dict(store.rows(f"SELECT runs.id, runs.key FROM {store.source()} WHERE {runs.text}", runs.params))
+    if keys:
+        cells = daily_cells(store, runs)
+        add_cells(connection, "tallies", [cell._replace(amount=-cell.amount) for cell in cells])
+        connection.executemany(
+            "DELETE FROM tallies "
+            "WHERE (day, name, dimension, key, metric, bucket) = (?, ?, ?, ?, ?, ?) AND amount = 0",
+            [cell[:-1] for cell in cells],
+        )
+        numbers = [(key,) for key in keys.values()]
+        connection.executemany("DELETE FROM run_rows WHERE key = ?", numbers)
+        for child in CHILDREN:
+            connection.executemany(f"DELETE FROM {child}_of WHERE run = ?", numbers)
+    return keys

@@ -1,0 +1,61 @@
+"""The numbered migrations of the SQLite store. A released one never changes: add another."""
+
+_CELLS = """(
+    day INTEGER, name TEXT, dimension TEXT, key TEXT, metric TEXT, bucket INTEGER, amount REAL,
+    PRIMARY KEY (dimension, day, name, key, metric, bucket)
+) WITHOUT ROWID"""
+
+_TABLES = f"""
+CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+INSERT INTO state VALUES ('utc_offset_s', strftime('%s', 'now', 'localtime') - strftime('%s', 'now'));
+
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE segments (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, run_id TEXT, source TEXT, start INTEGER, stop INTEGER,
+    time REAL, machine TEXT, body INTEGER, place INTEGER, cold INTEGER DEFAULT 0, keys BLOB
+);
+CREATE INDEX segments_by_run ON segments (run_id);
+CREATE INDEX segments_by_body ON segments (body);
+CREATE TABLE pending (run_id TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
+
+CREATE TABLE run_rows (
+    key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, time REAL, day INTEGER, version INTEGER,
+    name TEXT, status TEXT, origin TEXT, health TEXT, duration_ms REAL, llm_calls INTEGER,
+    tool_calls INTEGER, spent_usd REAL, spent_input_tokens INTEGER, spent_output_tokens INTEGER,
+    unpriced_steps INTEGER, retries INTEGER, fallbacks INTEGER, turn_limit INTEGER, annotated INTEGER,
+    slowest_llm_ms REAL, started_at REAL, input_tokens INTEGER, output_tokens INTEGER, cost_usd REAL,
+    parent_run_id TEXT, session_id TEXT, user_id TEXT, main_finding TEXT, details TEXT
+);
+CREATE INDEX runs_by_time ON run_rows (time);
+CREATE INDEX runs_by_name ON run_rows (name, time);
+CREATE INDEX runs_by_version ON run_rows (version);
+CREATE INDEX runs_by_parent ON run_rows (parent_run_id) WHERE parent_run_id IS NOT NULL;
+CREATE INDEX runs_by_session ON run_rows (session_id) WHERE session_id IS NOT NULL;
+
+CREATE TABLE steps_of (
+    run INTEGER, number INTEGER, kind TEXT, name TEXT, status TEXT, error_type TEXT, duration_ms REAL,
+    first_token_ms REAL, attempts INTEGER, input_tokens INTEGER, output_tokens INTEGER,
+    cache_read_tokens INTEGER, cost_usd REAL, fallback INTEGER, served INTEGER, is_first INTEGER,
+    PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+CREATE TABLE errors_of (
+    run INTEGER, kind TEXT, name TEXT, type TEXT, failures INTEGER, retries INTEGER, backoff_ms REAL,
+    PRIMARY KEY (run, kind, name, type)
+) WITHOUT ROWID;
+CREATE TABLE findings_of (
+    run INTEGER, number INTEGER, kind TEXT, severity TEXT, step INTEGER, summary TEXT,
+    PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+CREATE TABLE scores_of (
+    run INTEGER, number INTEGER, name TEXT, value REAL, label TEXT, comment TEXT, step INTEGER,
+    PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+CREATE TABLE labels_of (run INTEGER, kind TEXT, value TEXT, PRIMARY KEY (run, kind, value)) WITHOUT ROWID;
+CREATE VIRTUAL TABLE words USING fts5(hashes, content='', detail=none, columnsize=0, tokenize=ascii);
+
+CREATE TABLE tallies {_CELLS};
+CREATE TABLE history {_CELLS}
+"""
+
+MIGRATIONS = [_TABLES]
+"""A store's format version is the number of these that it has had."""

@@ -1,0 +1,132 @@
+"""The words by which a run is found. The index holds their hashes, and never their text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from xxhash import xxh32_intdigest
+
+from backtrail.jsontext import loads_or_text
+from backtrail.model.run import Failure, Run
+
+UNSPACED = (
+    "\u0e00-\u0eff\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003134f"
+)
+"""Scripts in which spaces do not mark words: Chinese, Japanese, Korean, Thai and Lao."""
+LETTER = f"[^\\W_{UNSPACED}]"
+ENDING = "(?:ing|ed|es|s|e)"
+
+_MAX_DEPTH = 50
+_SAME_LENGTH_FOLDS = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B)} | {ord("İ"): ord("i")}
+
+
+class _Patterns(NamedTuple):
+    unusual: re.Pattern[str]
+    encoded: re.Pattern[str]
+    ending: re.Pattern[str]
+    spaced: re.Pattern[str]
+    unspaced: re.Pattern[str]
+
+
+@cache
+def _patterns() -> _Patterns:
+    # Large character classes take milliseconds to compile, which a command that only lists should not pay.
+    return _Patterns(
+        unusual=re.compile("[０-９Ａ-Ｚａ-ｚİ]"),
+        encoded=re.compile(r"(?<![a-z0-9+/=])[a-z0-9+/=]{200,}"),
+        ending=re.compile(rf"(?<=[a-z]{{3}}){ENDING}(?= |$)"),
+        spaced=re.compile(f"{LETTER}+"),
+        unspaced=re.compile(f"[{UNSPACED}]+"),
+    )
+
+
+class Passage(NamedTuple):
+    step: int | None
+    field: str
+    text: str
+
+
+def fold(text: str) -> str:
+    """Lower case, and plain for full-width. Each character keeps its position."""
+    if not text.isascii() and _patterns().unusual.search(text):
+        text = text.translate(_SAME_LENGTH_FOLDS)
+    return text.lower()
+
+
+def stem(words: str) -> str:
+    """Folded words, between spaces, without their English endings."""
+    return _patterns().ending.sub("", words)
+
+
+def words_of(texts: Iterable[str]) -> set[int]:
+    """The hash of each word's stem and, in unspaced scripts, of each character and each adjacent pair."""
+    patterns = _patterns()
+    # Most words repeat, and splitting is far quicker than matching.
+    chunks = set(fold(" ".join(texts)).split())
+    text = " ".join(chunk if len(chunk) < 200 else patterns.encoded.sub(" ", chunk) for chunk in chunks)
+    words = set(stem(" ".join(set(patterns.spaced.findall(text)))).split())
+    if not text.isascii():
+        for phrase in set(patterns.unspaced.findall(text)):
+            words.update(phrase, map("".join, pairwise(phrase)))
+    return set(map(xxh32_intdigest, map(str.encode, words)))
+
+
+def passages(run: Run) -> Iterator[Passage]:
+    """All of a run's text, each piece once, with steps first."""
+    seen: set[str] = set()
+    for step, field, value in _contents(run):
+        if value is not None and (text := " ".join(_leaves(value, 0))) and text not in seen:
+            seen.add(text)
+            yield Passage(step, field, text)
+
+
+def _contents(run: Run) -> Iterator[tuple[int | None, str, Any]]:
+    for step in run.steps:
+        if step.kind == "tool":
+            yield step.number, "input", step.input
+            yield step.number, "output", step.output
+        for attempt in step.attempts:
+            yield step.number, "error", _failure(attempt.error)
+        yield step.number, "error", _failure(step.error)
+    for line in run.transcript:
+        message = line.message
+        yield line.step, message.role, message.text
+        yield line.step, "reasoning", message.reasoning
+        for call in message.tool_calls:
+            yield line.step, "input", call.arguments
+    yield from (
+        (None, "input", run.input),
+        (None, "answer", run.answer),
+        (None, "error", _failure(run.error)),
+    )
+    for span in run.spans:
+        yield from ((None, "input", span.input), (None, "output", span.output))
+        yield from ((None, "error", _failure(span.error)), (None, "name", span.name))
+    yield from ((step.number, "name", step.name) for step in run.steps)
+    yield from ((None, note.type, note.attrs) for note in run.notes if note.type in ("decision", "event"))
+    yield from ((None, "score", score.comment) for score in run.scores)
+    yield from ((None, "name", run.name), (None, "tags", run.tags), (None, "metadata", run.metadata))
+    yield from ((None, "session", run.session_id), (None, "user", run.user_id))
+
+
+def _failure(failure: Failure | None) -> str | None:
+    return failure and f"{failure.type}: {failure.message}"
+
+
+def _leaves(value: Any, depth: int) -> Iterator[str]:
+    """The text in a value. JSON that is held as a string is read, since its escapes would hide words."""
+    if isinstance(value, str) and value.startswith(("{", "[", '"')) and "\\" in value:
+        value = loads_or_text(value)
+    if isinstance(value, dict | list) and depth > _MAX_DEPTH:
+        return
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{key}:"
+            yield from _leaves(item, depth + 1)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, depth + 1)
+    elif value is not None:
+        yield str(value)
