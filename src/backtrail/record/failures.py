@@ -51,7 +51,9 @@ def describe(
     body: dict[str, Any] = {"message": _message(error), "traceback": "".join(lines), "exception": error}
     if items is not None:
         body["items"] = items
-    return attrs, content.keep(values.dump(body))
+    # A message or a source line may quote a password with nothing around it to say so.
+    redactor = content.redactor
+    return attrs, content.keep(redactor.without_echoes(redactor.json(values.dump(body))))
 
 
 def uncaught() -> BaseException | None:

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from backtrail import values
+from backtrail.jsontext import dumps, loads
 from backtrail.model.events import CALL_EVENTS, NO_BODY, CallKind
 from backtrail.record import context, failures
 from backtrail.record.callsite import call_site
@@ -162,5 +163,8 @@ class Call:
             metrics = {"request_bytes": len(self.payload)}
         else:
             body, metrics = content.keep(self.payload), _NOTHING
+            if "source" in attrs and body != Raw(self.payload):
+                # The line may spell out the password that it passes.
+                attrs["source"] = loads(content.redactor.without_echoes(dumps(attrs["source"])))
         recorder.totals[f"{self.kind}_calls"] += 1
         recorder.emit(start, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
