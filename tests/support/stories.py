@@ -14,7 +14,7 @@ class Story:
     def __init__(self, name="agent", *, id="a1b2c3d4e5f60718", start=START, **labels):
         self.id, self.now, self.events, self.parent = id, start, [], "0" * 16
         self.params = {}
-        self._spans, self._history, self._sent, self._asked = 0, [], 0, []
+        self._spans, self._history, self._sent, self._forgotten, self._asked = 0, [], 0, 0, []
         self.emit("run.start", attrs={"name": name, **labels})
 
     def emit(self, type, span_id=None, attrs=None, metrics=None, body=None):
@@ -36,6 +36,11 @@ class Story:
         self._history.append(Message(role, text))
         return self
 
+    def forget(self):
+        """Leave all that was said so far out of later requests."""
+        self._forgotten = len(self._history)
+        return self
+
     @contextmanager
     def span(self, name, kind="span"):
         span_id, outer = self.new_span(), self.parent
@@ -53,7 +58,11 @@ class Story:
             "content", attrs={"table": "messages", "first": self._sent}, body=self._history[self._sent :]
         )
         self._sent = len(self._history)
-        request = {"model": name, "messages": reference("messages", [[0, self._sent]]), **self.params}
+        request = {
+            "model": name,
+            "messages": reference("messages", [[self._forgotten, self._sent]]),
+            **self.params,
+        }
         self.emit("llm.request", span_id, {"name": name, "protocol": "native"}, body=request)
         self.wait(ms)
         self._asked = [

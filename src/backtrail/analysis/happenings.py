@@ -42,7 +42,7 @@ def _sentence(kind: str, attrs: dict[str, Any], metrics: dict[str, float]) -> st
         case "degrade.used":
             return f"fell back to {attrs['fallback']}{reason}"
         case "budget.exceeded":
-            used = f"{attrs['resource']} at {_amount(attrs['used'])} of {_amount(attrs['limit'])}"
+            used = f"{attrs['resource']} at {number(attrs['used'])} of {number(attrs['limit'])}"
             return f"budget exceeded: {used}; the run {'was stopped' if attrs.get('stopped') else 'went on'}"
         case "agent.stopped":
             return f"agent stopped{reason.replace('_', ' ')}"
@@ -64,10 +64,6 @@ _FIXED = {
     "circuit.rejected": "turned away by the open circuit",
     "capture.unfit": "a library was not captured",
 }
-
-
-def _amount(value: float) -> str:
-    return number(value) if value >= 1 else f"{value:.3g}"
 
 
 def _decision(attrs: dict[str, Any]) -> str:

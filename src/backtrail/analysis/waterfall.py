@@ -62,7 +62,10 @@ class _Tree:
         self._place = 0.0
 
     def add(self, row: Row, parent_id: str | None, timed: Timed) -> None:
-        self._place = timed.started_at or self._first_seen.get(row.id, self._place)
+        if isinstance(timed, Attempt) and timed.start:
+            self._place = timed.start.ts
+        else:
+            self._place = timed.started_at or self._first_seen.get(row.id, self._place)
         if self._origin is not None and timed.started_at is not None:
             row.start_ms, row.duration_ms = (timed.started_at - self._origin) * 1000, timed.duration_ms
         self._all.append((self._place, row, parent_id))

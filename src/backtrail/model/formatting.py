@@ -50,8 +50,10 @@ def cost(usd: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """`1,200`, `2.5`."""
-    return UNKNOWN if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
+    """`1,200`, `2.5`, `0.004`."""
+    if value is None:
+        return UNKNOWN
+    return f"{value:.3g}" if abs(value) < 1 else f"{value:,.2f}".rstrip("0").rstrip(".")
 
 
 def count(amount: int, noun: str, plural: str | None = None) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.segment import Segment, Segments
 
@@ -16,14 +16,23 @@ from backtrail.terminal.text import Line
 
 GAP = 2
 _LINES_PER_WRITE = 500
+_ASCII_OR_HAN = re.compile("[\x00-\x7f\u4e00-\u9fff]+")
 
 # A line may break between two wide characters, but not before the punctuation that closes them.
 _WIDE = "\u2e80-\ua4cf\uf900-\ufaff\uff00-\uff60"
-_UNBREAKABLE = re.compile(rf"\n| +|(?:[{_WIDE}]|[^ \n{_WIDE}]+)[，。、；：！？）」』]{{0,2}}")
+_UNBREAKABLE = rf"\n| +|(?:[{_WIDE}]|[^ \n{_WIDE}]+)[，。、；：！？）」』]{{0,2}}"
+
+
+def _cells(text: str) -> int:
+    """Rich measures a character at a time, so it is left only those that are neither ASCII nor Chinese."""
+    if text.isascii():
+        return len(text)
+    narrow, rest = len(text.encode("ascii", "ignore")), _ASCII_OR_HAN.sub("", text)
+    return narrow + 2 * (len(text) - narrow - len(rest)) + cell_len(rest)
 
 
 def width_of(line: Line) -> int:
-    return sum([len(text) if text.isascii() else cell_len(text) for text, _ in line])
+    return sum([len(text) if text.isascii() else _cells(text) for text, _ in line])
 
 
 def cut(line: Line, width: int) -> Line:
@@ -32,11 +41,18 @@ def cut(line: Line, width: int) -> Line:
         return line
     kept, room = [], width - 1
     for text, style in line:
-        if cell_len(text) > room:
-            return [*kept, (set_cell_size(text, room).rstrip() + "…", style)] if width > 0 else []
+        if (size := _cells(text)) > room:
+            return [*kept, (_start(text, room).rstrip() + "…", style)] if width > 0 else []
         kept.append((text, style))
-        room -= cell_len(text)
+        room -= size
     return kept
+
+
+def _start(text: str, width: int) -> str:
+    start = text[:width]
+    while start and (excess := _cells(start) - width) > 0:
+        start = start[: -max(excess // 2, 1)]
+    return start
 
 
 def fit(line: Line, width: int, *, right: bool = False) -> Line:
@@ -63,7 +79,7 @@ def wrap(line: Line, width: int) -> Iterator[Line]:
     for text, style in line:
         start = ""
         for word in _words(text.expandtabs(4), width):
-            size = len(word) if word.isascii() else cell_len(word)
+            size = _cells(word)
             if word == "\n" or (used + size > width and word[0] != " "):
                 yield [*current, (start.rstrip(" "), style)]
                 current, start, used = [], "", 0
@@ -75,8 +91,8 @@ def wrap(line: Line, width: int) -> Iterator[Line]:
 
 
 def _words(text: str, width: int) -> Iterator[str]:
-    for word in _UNBREAKABLE.findall(text):
-        if len(word) * 2 > width and cell_len(word) > width:
+    for word in re.findall(_UNBREAKABLE, text):
+        if len(word) * 2 > width and _cells(word) > width:
             yield from chop_cells(word, width)
         else:
             yield word

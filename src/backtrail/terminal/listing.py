@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from backtrail.model.formatting import UNKNOWN
-from backtrail.terminal.lines import GAP, fit, segments, width_of
+from backtrail.terminal.lines import GAP, cut, fit, segments, width_of
 from backtrail.terminal.text import Line, harmless
 
 Cell = str | Text | Line
@@ -38,12 +38,13 @@ class Listing:
     def lines(self, available: int) -> Iterator[Line]:
         widths = self._fit(available)
         titles = [[(column.title, "muted")] for column in self._columns]
+        overflows = sum(widths.values()) + GAP * (len(widths) - 1) > available
         titled = self._rows and any(column.title for column in self._columns)
         for row in [titles, *self._rows] if titled else self._rows:
             line: Line = []
             for index, width in widths.items():
                 line += [*fit(row[index], width, right=self._columns[index].right), (" " * GAP, "")]
-            yield line
+            yield cut(line[:-1], available) if overflows else line
 
     def _fit(self, available: int) -> dict[int, int]:
         """The width of each column that is shown, by its index."""

@@ -9,6 +9,7 @@ from backtrail.analysis.waterfall import error_line
 from backtrail.model import formatting
 from backtrail.model.formatting import count
 from backtrail.model.run import Run, Score, total
+from backtrail.redact import find_stand_ins
 from backtrail.terminal.lines import joined, labelled, paragraphs, wrap
 from backtrail.terminal.listing import Column, Listing
 from backtrail.terminal.style import tone
@@ -59,6 +60,10 @@ def closing(run: Run, width: int) -> Iterator[Line]:
         ("Cost", marked(_cost(run))),
         ("Scores", marked("\n".join(map(_score, run.scores)))),
         ("Dropped", marked(_dropped(run), "warn")),
+        (
+            "Redacted",
+            marked("‹…› marks a stand-in for a value that was not kept") if _has_stand_ins(run) else [],
+        ),
         ("Replay", _replay(run)),
     ]
     answer = [("none yet" if run.status == "running" else "none", "muted")]
@@ -159,7 +164,7 @@ def _tokens(run: Run) -> str:
         if silent := sum(step.status == "ok" and step.usage.input_tokens is None for step in steps):
             text += f"; not reported for {count(silent, 'call')}"
     if guessed := total(step.estimated_input_tokens for step in steps):
-        text += f"; an estimated {formatting.tokens(guessed)} more in calls that did not finish"
+        text += f"; an estimated {formatting.tokens(guessed)} in calls that did not finish"
     return text
 
 
@@ -185,6 +190,11 @@ def _score(score: Score) -> str:
 def _dropped(run: Run) -> str:
     dropped = run.attrs.get("dropped_attributes")
     return f"the sender dropped {count(dropped, 'attribute')}" if isinstance(dropped, int) and dropped else ""
+
+
+def _has_stand_ins(run: Run) -> bool:
+    bodies = b" ".join(event.body for event in run.events)
+    return bool(find_stand_ins(bodies.decode(errors="replace")))
 
 
 def _replay(run: Run) -> Line:

@@ -1,0 +1,61 @@
+"""`backtrail ls`, and the filters that it shares with other commands."""
+
+import time
+
+import pytest
+from rich.cells import cell_len
+
+from tests.support.stories import Story
+
+HOUR = 3600
+
+
+@pytest.fixture
+def project(project):
+    now = time.time()
+    planner = Story("行程規劃" * 9, id="a" * 16, start=now - 1.5 * HOUR, tags=["new", "zh"], user_id="mei")
+    planner.model("好", name="home-made").end().store(project)
+    Story("sums", id="b" * 16, start=now - 5.5 * HOUR, tags=["new"], session_id="s1").end("failed").store(
+        project
+    )
+    Story("sums", id="c" * 16, start=now - 80 * HOUR).tool("add", {}, 1).end().store(project)
+    return project
+
+
+@pytest.mark.parametrize(
+    ("flags", "found"),
+    [
+        ("--name sums --status OK", "c"),
+        ("--tag new --tag zh --user mei", "a"),
+        ("--session s1", "b"),
+        ("--since 2d --until 2h", "b"),
+        ("--tool add", "c"),
+        ("--limit 2", "ab"),
+        ("--limit 0", "abc"),
+    ],
+)
+def test_filters(project, flags, found):
+    assert "".join(run["id"][0] for run in project.json("ls", *flags.split())) == found
+
+
+def test_the_list_fits_80_columns_and_unknown_is_not_zero(project):
+    result = project.cli("ls", "-n", 2)
+    titles, planner, _ = result.stdout.splitlines()
+
+    assert titles.split()[:8] == ["run", "name", "status", "started", "time", "steps", "tokens", "cost"]
+    assert planner.split()[2:9] == ["ok", "1h", "ago", "100ms", "1", "25", "?"]
+    assert cell_len(planner) <= 80
+    assert "--limit 0" in result.stderr
+
+
+def test_json_has_iso_times_and_null_for_unknown(project):
+    (run,) = project.json("ls", "-n", 1)
+    assert run["started_at"].endswith("Z")
+    assert (run["llm_calls"], run["input_tokens"], run["cost_usd"]) == (1, 20, None)
+
+
+def test_no_match_and_bad_filters_are_said_on_standard_error(project):
+    empty = project.cli("ls", "--tag", "old")
+    assert (empty.stdout, empty.stderr) == ("", "backtrail: no run matches these filters.\n")
+    assert "'soon' is not a time" in project.cli("ls", "--since", "soon", code=2).stderr
+    assert "later than --until" in project.cli("ls", "--since", "1h", "--until", "2h", code=2).stderr
