@@ -44,16 +44,15 @@ def _note_retry(state: Any, error: BaseException) -> None:
         about_to_repeat.set(failed)
         return
     scope = enclosing_scope()
-    if scope is None or scope.within is None or scope.transporting:
+    if scope is None or scope.within is None or scope.step_id is None or scope.transporting:
         return
     # The loop is inside the step's own function, so its tries never pass the seam.
     recorder, events, attempt = scope.recorder, CALL_EVENTS[scope.within], state.attempt_number
     try:
         attrs, body = failures.describe(error, recorder.content)
-        recorder.emit(events.error, scope.span_id, attrs=attrs, body=body)
+        recorder.emit(events.error, scope.step_id, attrs=attrs, body=body)
         note_retry(scope, attempt, error, state.upcoming_sleep, inner_library="tenacity")
-        vars(state)[_AFTER_WAIT] = partial(
-            recorder.emit, events.start, scope.span_id, attrs={"attempt": attempt + 1}
-        )
+        following = {"attempt": attempt + 1, "unasked": True}
+        vars(state)[_AFTER_WAIT] = partial(recorder.emit, events.start, scope.step_id, attrs=following)
     except Exception as bug:
         recorder.swallow(bug)

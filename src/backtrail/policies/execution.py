@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from backtrail import values
 from backtrail.errors import BacktrailError
@@ -127,8 +129,8 @@ class Execution:
                     call.directive = None
                     call.fail(rejection)
                 raise
-        if directive and policies.timeout and "injected" in directive.labels:
-            return self._within_timeout(directive, policies.timeout)
+        if directive and directive.instead and policies.timeout and _is_injected_timeout(directive):
+            return replace(directive, instead=functools.partial(_time_out, policies.name, policies.timeout))
         return directive
 
     def end(self, result: Any, attrs: dict[str, Any] = _NOTHING) -> None:
@@ -219,16 +221,6 @@ class Execution:
         directives = (director.direct_fallback(call) for director in call.recorder.directors)
         return next((directive.instead for directive in directives if directive), None)
 
-    def _within_timeout(self, fault: Directive, timeout_s: float) -> Directive:
-        """An injected delay meets the timeout as a real one would."""
-        if fault.wait_s < timeout_s and fault.labels["injected"] != "timeout":
-            return fault
-
-        def time_out() -> None:
-            raise StepTimeout.of(self._policies.name, timeout_s)
-
-        return Directive(wait_s=min(fault.wait_s, timeout_s), instead=time_out)
-
     def _note(self, type: str, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
         if self._call:
             self._call.note(type, attrs, metrics)
@@ -236,3 +228,12 @@ class Execution:
     def _degrading(self, reason: str) -> dict[str, Any]:
         fallback = self._policies.fallback
         return {"reason": reason, "fallback": getattr(fallback, "__name__", type(fallback).__name__)}
+
+
+def _is_injected_timeout(directive: Directive) -> bool:
+    return directive.labels.get("injected") in ("timeout", "slow") and "served_from" not in directive.labels
+
+
+def _time_out(name: str, timeout_s: float) -> NoReturn:
+    """The error that the step's own timeout would have raised."""
+    raise StepTimeout.of(name, timeout_s)

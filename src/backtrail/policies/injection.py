@@ -17,7 +17,7 @@ from backtrail.record.seam import Call, Directive
 SLOW_S = 2.0
 _MAX_TIMEOUT_WAIT_S = 3.0
 """An SDK's own timeout is ten minutes, which nobody wants to sit through."""
-_GARBAGE = "<html>\ufffd\ufffd"
+GARBAGE = "<html>\ufffd\ufffd"
 
 
 class InjectedHTTPError(Exception):
@@ -36,13 +36,8 @@ def inject(call: Call, kind: str, seconds: float | None = None) -> Directive | N
     """The directive that gives `call` this fault, or `None` if it cannot have it."""
     protocol = PROTOCOLS.get(call.attrs.get("protocol", ""))
     labels = {"injected": kind}
-    if kind == "slow":
-        return Directive(wait_s=SLOW_S if seconds is None else seconds, labels=labels)
-    if kind == "timeout":
-        if seconds is None:
-            seconds = min(call.attrs.get("timeout_s", 0.0), _MAX_TIMEOUT_WAIT_S)
-        error = TimeoutError(f"{call.name} timed out (injected)")
-        return Directive(wait_s=seconds, instead=partial(_raise, error), labels=labels)
+    if kind in ("slow", "timeout"):
+        return _delay(call, kind, seconds)
     if kind in SPOILERS:
         if call.attrs.get("generator"):
             return None
@@ -58,6 +53,16 @@ def inject(call: Call, kind: str, seconds: float | None = None) -> Directive | N
     return Directive(instead=partial(_raise, InjectedHTTPError(message, status, headers)), labels=labels)
 
 
+def _delay(call: Call, kind: str, seconds: float | None) -> Directive:
+    labels, limit_s = {"injected": kind}, call.attrs.get("timeout_s")
+    if seconds is None:
+        seconds = SLOW_S if kind == "slow" else min(limit_s or 0.0, _MAX_TIMEOUT_WAIT_S)
+    if kind == "slow" and (limit_s is None or seconds < limit_s):
+        return Directive(wait_s=seconds, labels=labels)
+    error = TimeoutError(f"{call.name} timed out (injected)")
+    return Directive(wait_s=min(seconds, limit_s or seconds), instead=partial(_raise, error), labels=labels)
+
+
 def spoil(kind: str, value: Any) -> Any:
     """A damaged copy of a function's result. The function's own object is never changed."""
     if content_field := _content_field(value):
@@ -66,7 +71,7 @@ def spoil(kind: str, value: Any) -> Any:
     if kind == "malformed":
         text = (
             _first_half(value if isinstance(value, str) else repr(value) if _is_plain(value) else "")
-            + _GARBAGE
+            + GARBAGE
         )
         return text.encode() if isinstance(value, bytes) else text
     if type(value) in (str, bytes, list, tuple):

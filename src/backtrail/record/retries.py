@@ -25,14 +25,14 @@ def reason_for(error: BaseException) -> str:
 def note_retry(scope: Scope, attempt: int, error: BaseException, wait_s: float, **labels: Any) -> None:
     attrs = {"attempt": attempt, "reason": reason_for(error), **labels}
     metrics = {"backoff_ms": round(wait_s * 1000, 3)}
-    scope.recorder.emit("retry.scheduled", scope.span_id, attrs=attrs, metrics=metrics)
+    scope.recorder.emit("retry.scheduled", scope.step_id or scope.span_id, attrs=attrs, metrics=metrics)
 
 
 def begin_unasked(call: Call) -> None:
     """Start an attempt that no director can decide, because it is already under way or over."""
     call.attempt += 1
     call.directive = None
-    call.note(CALL_EVENTS[call.kind].start, {"name": call.name, "attempt": call.attempt})
+    call.note(CALL_EVENTS[call.kind].start, {"name": call.name, "attempt": call.attempt, "unasked": True})
 
 
 def repeated(failed: Call, scope: Scope, name: str, payload: bytes) -> Call | None:

@@ -1,0 +1,48 @@
+from functools import partial
+from pathlib import Path
+
+import click
+import msgspec
+
+from backtrail.cli.common import open_workspace, run_argument
+from backtrail.cli.rerunning import RerunCommand, RerunOptions, rerun_options
+from backtrail.replay.chaos import DEFAULT_FAULTS, plan_trials, run_trials
+from backtrail.terminal.chaos import chaos_lines
+from backtrail.terminal.console import print_page
+from backtrail.terminal.progress import progress
+
+
+@click.command("chaos", cls=RerunCommand)
+@run_argument
+@click.option(
+    "--fault",
+    "kinds",
+    metavar="KIND,...",
+    multiple=True,
+    default=[",".join(DEFAULT_FAULTS)],
+    show_default=True,
+    help="Also 5xx, slow, cut, or an HTTP status. An outage fails every attempt; the rest, the first.",
+)
+@click.option("--step", "steps", type=int, metavar="N", multiple=True, help="Break only step N. Repeatable.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Trials at a time. By default, one a core.")
+@rerun_options
+def command(
+    ref: str, kinds: tuple[str, ...], steps: tuple[int, ...], jobs: int | None, options: RerunOptions
+) -> None:
+    """Break each step of a recording in turn, offline, and see how the program takes it.
+
+    The program's own retries, breakers and budgets are in force, and their waits take no time.
+    """
+    workspace = open_workspace()
+    faults = list(dict.fromkeys(",".join(kinds).lower().replace(",", " ").split()))
+    with options.reporting() as write_report:
+        for run in workspace.load_all(ref):
+            rerunner, trials = options.rerunner(workspace, run), plan_trials(run, faults, steps)
+            with progress("breaking steps", len(trials)) as advance:
+                report = run_trials(rerunner, options.plan(), trials, jobs=jobs, on_trial=advance)
+            write_report(report)
+            print_page(partial(chaos_lines, run, report))
+            if not Path(ref).is_file():
+                workspace.annotate(
+                    run.id, "chaos.result", {"verdict": report.verdict}, msgspec.to_builtins(report)
+                )
