@@ -1,0 +1,61 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
+from backtrail.errors import BacktrailError
+from backtrail.model.findings import Diagnosis
+from backtrail.model.run import Run
+
+if TYPE_CHECKING:
+    from backtrail.judge import Opinion
+
+
+@click.command("why")
+@run_argument
+@click.option(
+    "--judge",
+    metavar="MODEL",
+    help="Also send the redacted run to this model for an opinion, at BACKTRAIL_JUDGE_URL or OPENAI_BASE_URL.",
+)
+@json_option
+def command(ref: str, judge: str | None, as_json: bool) -> None:
+    """Say what went wrong in a run, where it began, and what to try.
+
+    RUN is an id prefix, last (the default), last~1, or a file, such as a chat transcript.
+    """
+    workspace = open_workspace()
+    if judge:
+        from backtrail.judge import ChatClient, judge_run
+
+        client = ChatClient(judge, workspace.settings)
+    for index, run in enumerate(workspace.load_all(ref)):
+        if index and not as_json:
+            click.echo("\n")
+        diagnosis = workspace.diagnose(run)
+        try:
+            opinion = judge_run(run, diagnosis, client) if judge else None
+        except BacktrailError:
+            # What the rules found holds without the judge.
+            _print(ref, run, diagnosis, None, as_json)
+            raise
+        _print(ref, run, diagnosis, opinion, as_json)
+
+
+def _print(ref: str, run: Run, diagnosis: Diagnosis, opinion: "Opinion | None", as_json: bool) -> None:
+    if as_json:
+        view: dict[str, Any] = {
+            "id": run.id,
+            "name": run.name,
+            "status": run.status,
+            "health": diagnosis.health,
+            "story": diagnosis.story,
+            "findings": diagnosis.findings,
+            "suspects": diagnosis.suspects,
+        }
+        print_json(view | {"judge": opinion} if opinion else view)
+        return
+    from backtrail.terminal.console import print_page
+    from backtrail.terminal.why import why_lines
+
+    print_page(lambda width: why_lines(run, diagnosis, width, opinion=opinion, ref=ref))

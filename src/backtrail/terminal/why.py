@@ -1,0 +1,94 @@
+"""A diagnosis: the story, the steps to look at, and each finding with its evidence and remedy."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from backtrail.analysis.kinds import LENGTH_KINDS
+from backtrail.model.findings import Diagnosis, Finding
+from backtrail.model.formatting import count, excerpt, short_id
+from backtrail.model.run import Run
+from backtrail.terminal.lines import hanging, joined, paragraphs, wrap
+from backtrail.terminal.show import name_line
+from backtrail.terminal.style import tone
+from backtrail.terminal.text import Line, marked
+
+if TYPE_CHECKING:
+    from backtrail.judge import Opinion
+
+_INDENT = " " * 8
+
+
+def why_lines(
+    run: Run, diagnosis: Diagnosis, width: int, *, opinion: "Opinion | None" = None, ref: str = ""
+) -> Iterator[Line]:
+    """`ref` is what the user typed. A file is not in the store, so the next command must name it again."""
+    title = joined([name_line(run), marked(diagnosis.health, tone(diagnosis.health))], "  ")
+    findings = [_finding(run, finding, width) for finding in diagnosis.findings]
+    return paragraphs(
+        [*wrap(title, width), *wrap(marked(diagnosis.story), width)],
+        _suspects(run, diagnosis, width),
+        [[("Findings", "heading")], *paragraphs(*findings)] if findings else [],
+        _opinion(run, opinion, width) if opinion else [],
+        _next(diagnosis, shlex.quote(ref) if os.path.isfile(ref) else short_id(run.id)),
+    )
+
+
+def _place(run: Run, step: int | None, message_index: int | None) -> Line:
+    parts = [
+        [(f"step {step} ", ""), *marked(excerpt(run.steps[step - 1].name, 40), run.steps[step - 1].kind)]
+        if step
+        else [],
+        marked(f"message {message_index}", "muted" if step else "") if message_index is not None else [],
+        marked(run.steps[step - 1].code or "", "muted") if step else [],
+    ]
+    return joined(parts)
+
+
+def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
+    summaries = {found.summary: found.kind for found in diagnosis.findings}
+    is_fault = any(found.kind not in LENGTH_KINDS for found in diagnosis.findings)
+    if diagnosis.suspects:
+        aside = "" if is_fault or "bisect" in diagnosis.story else "  if the answer is wrong, start here"
+        yield [("Suspects", "heading"), (aside, "muted")]
+    for rank, suspect in enumerate(diagnosis.suspects, 1):
+        place = _place(run, suspect.step, suspect.message_index)
+        # A finding is told in full below.
+        if kind := summaries.get(suspect.reason):
+            yield from hanging([(f"  {rank}. ", "muted")], joined([place, marked(kind)]), width)
+        else:
+            yield from hanging([(f"  {rank}. ", "muted")], [*place, *marked(f"\n{suspect.reason}")], width)
+
+
+def _finding(run: Run, finding: Finding, width: int) -> Iterator[Line]:
+    head = joined([marked(finding.kind, "heading"), _place(run, finding.step, finding.message_index)])
+    yield from hanging([(finding.severity.ljust(len(_INDENT)), tone(finding.severity))], head, width)
+    yield from _explained(finding.summary, finding.evidence, finding.suggestion, width)
+
+
+def _explained(what: str, evidence: str, suggestion: str, width: int) -> Iterator[Line]:
+    yield from hanging([(_INDENT, "")], marked(what), width)
+    for line in wrap(marked(evidence, "muted"), width - len(_INDENT) - 2):
+        yield [(f"{_INDENT}│ ", "muted"), *line]
+    if suggestion:
+        yield from hanging([(f"{_INDENT}Try: ", "good")], marked(suggestion), width)
+
+
+def _opinion(run: Run, opinion: "Opinion", width: int) -> Iterator[Line]:
+    yield from wrap([("Judge  ", "heading"), *marked(f"the opinion of {opinion.model}", "muted")], width)
+    for rank, claim in enumerate(opinion.suspects, 1):
+        place = _place(run, claim.step, claim.message_index) or marked("the prompt")
+        yield from hanging([(f"  {rank}.".ljust(len(_INDENT)), "muted")], place, width)
+        yield from _explained(claim.reason, claim.quote, claim.suggestion, width)
+    if opinion.discarded:
+        dropped = f"Left out: {count(opinion.discarded, 'claim')} whose quotation is not in the run."
+        yield from hanging([("  ", "")], marked(dropped, "warn"), width)
+    elif not opinion.suspects:
+        yield [("  It found nothing wrong.", "")]
+
+
+def _next(diagnosis: Diagnosis, ref: str) -> Iterator[Line]:
+    step = next((suspect.step for suspect in diagnosis.suspects if suspect.step), None)
+    command = f"backtrail show {ref}" + (f" --step {step}" if step else "")
+    yield [("Next: ", "muted"), *marked(command, "command")]
