@@ -4,10 +4,13 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 import msgspec
 
+from backtrail.errors import BacktrailError
 from backtrail.locks import try_lock
+from backtrail.record.guard import warn_once
 from backtrail.record.helper import LOCK_FILE
 from backtrail.settings import Settings
 
@@ -38,18 +41,22 @@ def _watch_lifeline(program_ended: threading.Event) -> None:
 def _serve(settings: Settings, program_ended: threading.Event) -> None:
     from backtrail.workspace import Workspace
 
-    with Workspace(settings) as workspace:
-        chores = []
-        if settings.forward:
-            from backtrail.forward import Forwarder
+    workspace = Workspace(settings)
+    chores: list[Callable[[], object]] = [workspace.upkeep]
+    if settings.forward:
+        from backtrail.forward import Forwarder
 
-            chores.append(Forwarder(workspace).run_once)
-        chores.append(workspace.sync)
-        last_round = False
-        while not last_round:
-            last_round = program_ended.wait(_ROUND_S)
+        chores.insert(0, Forwarder(workspace).run_once)
+    last_round = False
+    while not last_round:
+        last_round = program_ended.wait(_ROUND_S)
+        # Closed between rounds: an in-process ClickHouse admits one process at a time.
+        with workspace:
             for chore in chores:
-                chore()
+                try:
+                    chore()
+                except (BacktrailError, OSError) as error:
+                    warn_once(str(error))
 
 
 if __name__ == "__main__":
