@@ -42,8 +42,9 @@ def test_the_list_fits_80_columns_and_unknown_is_not_zero(project):
     result = project.cli("ls", "-n", 2)
     titles, planner, _ = result.stdout.splitlines()
 
-    assert titles.split()[:8] == ["run", "name", "status", "started", "time", "steps", "tokens", "cost"]
-    assert planner.split()[2:9] == ["ok", "1h", "ago", "100ms", "1", "25", "?"]
+    assert planner.split()[2:6] == ["ok", "1h", "ago", "100ms"]
+    assert " 25     ?" in planner
+    assert "tokens  cost" in titles
     assert cell_len(planner) <= 80
     assert "--limit 0" in result.stderr
 

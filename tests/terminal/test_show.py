@@ -29,8 +29,8 @@ def test_the_trip_planner_s_story_at_80_columns(project):
     lines = project.cli("show", "a1b2").stdout.splitlines()
 
     assert lines[0] == "a1b2c3d4  plan_trip  degraded"
-    assert lines[1].endswith("injected faults map.route:timeout=0.9 · seed 7")
-    assert "\n".join(lines[3:]) + "\n" == textwrap.dedent("""\
+    assert lines[2] == "injected faults map.route:timeout=0.9 · seed 7"
+    assert "\n".join(lines[4:]) + "\n" == textwrap.dedent("""\
         Input     請幫我規劃台北到九份的一日遊
 
         #  step             0              7.75s     time
@@ -98,8 +98,13 @@ def test_every_view_shows_control_characters_and_marks_stand_ins():
     for view in map(page, [*views, *(step_lines(run, step, 300) for step in run.steps)]):
         assert "\x1b" not in view
         assert "␛[2J[bold] ‹redacted-secret-0123456789ab›" in view
-    assert "‹…› marks a stand-in" in shown(story)
-    assert "stand-in" not in shown(trip())
+
+
+def test_the_marks_of_stand_ins_are_explained_where_they_show(project):
+    trip().store(project)
+    Story(id="b" * 16).tool("log_in", {"key": "redacted-secret-0123456789ab"}, "in").end().store(project)
+    assert "‹…› marks a stand-in" in project.cli("show", "bbbb").stderr
+    assert project.cli("show", "a1b2").stderr == ""
 
 
 def test_served_inferred_and_incomplete_steps_are_marked():
@@ -230,7 +235,16 @@ def test_a_reader_that_leaves_early_causes_no_error(project, flags):
         assert show.stderr.read() == ""
 
 
-def test_follow_prints_a_step_while_it_runs_and_ends_with_the_run(project):
+@pytest.mark.parametrize(
+    ("flags", "early", "late", "last"),
+    [
+        ([], "ask  running", "(question=ready?) → 好了", "Answer    好了"),
+        (["--transcript"], 'ask {"question":"ready?"}', "result   好了", "Answer    好了"),
+        (["--events"], "tool.call.start", "run.end", ""),
+        (["--json"], '"output":"hello"', '"output":"好了"', '"answer":"好了"'),
+    ],
+)
+def test_follow_prints_as_the_run_goes_on_and_ends_with_it(project, flags, early, late, last):
     project.write(
         "agent.py",
         """
@@ -240,8 +254,13 @@ def test_follow_prints_a_step_while_it_runs_and_ends_with_the_run(project):
         def ask(question):
             return input(question + "\\n")
 
+        @backtrail.tool
+        def greet():
+            return "hello"
+
         @backtrail.agent
         def main():
+            greet()
             return ask("ready?")
 
         main()
@@ -249,11 +268,11 @@ def test_follow_prints_a_step_while_it_runs_and_ends_with_the_run(project):
     )
     with start(project, "run", "--", sys.executable, "-u", "agent.py") as program:
         assert program.stdout.readline() == "ready?\n"
-        with start(project, "show", "--follow") as show:
-            assert any("ask  running" in line for line in show.stdout)
+        with start(project, "show", "--follow", *flags) as show:
+            assert any(early in line for line in show.stdout)
             program.communicate("好了\n")
             rest = show.stdout.read()
 
     assert show.returncode == 0
-    assert "(question=ready?) → 好了" in rest
-    assert rest.endswith("Answer    好了\n")
+    assert late in rest
+    assert last in rest.splitlines()[-1]

@@ -59,7 +59,7 @@ class StepComparer:
             yield from diff_values(_tools(a), _tools(b), "tools")
         before, after = self._added(a), self._added(b)
         # Which of two parallel calls is first to send a shared message is chance.
-        if before != after and not (a.size == b.size and _history(a) == _history(b)):
+        if before != after and not _same_messages(a, b):
             yield from _message_changes(before, after)
         elif same_so_far and len(a.messages) != len(b.messages):
             yield from diff_values(_history(a), _history(b), "history")
@@ -68,7 +68,7 @@ class StepComparer:
         """A tool's result that is passed on as it is was compared at the tool's own step."""
         opening = {id(message) for message in _opening(prompt)}
         told = (m for m in prompt.new_messages if id(m) not in self._results and id(m) not in opening)
-        return [{"role": message.role, **_content(message)} for message in told]
+        return [_view(message) for message in told]
 
     def _standing(self, name: str, before: Any, after: Any) -> list[Change]:
         return (
@@ -134,10 +134,19 @@ def _system_prompt(prompt: Prompt) -> str:
     return "\n".join(message.text for message in _opening(prompt))
 
 
+def _same_messages(a: Prompt, b: Prompt) -> bool:
+    """Read from the end, where a difference nearly always is."""
+    return len(a.messages) == len(b.messages) and all(
+        _view(old) == _view(new) for old, new in zip(reversed(a.messages), reversed(b.messages), strict=True)
+    )
+
+
+def _view(message: Message) -> dict[str, Any]:
+    return {"role": message.role, **_content(message)}
+
+
 def _history(prompt: Prompt) -> list[dict[str, Any]]:
-    return [
-        {"role": message.role, **_content(message)} for message in prompt.messages if message.role != "system"
-    ]
+    return [_view(message) for message in prompt.messages if message.role != "system"]
 
 
 def _tools(prompt: Prompt) -> dict[str, Any]:

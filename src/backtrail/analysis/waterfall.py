@@ -174,8 +174,8 @@ def detail_of(step: Step) -> str:
 
 def _reply_line(reply: Message) -> str:
     calls = ", ".join(call.name for call in reply.tool_calls)
-    said = excerpt(reply.text, _DETAIL_LENGTH)
-    return f"calls {calls}{': ' * bool(said)}{said}" if calls else said
+    parts = (f"calls {calls}" if calls else "", reply.text.strip())
+    return excerpt(": ".join(filter(None, parts)), _DETAIL_LENGTH)
 
 
 def arguments_line(arguments: object) -> str:
@@ -189,4 +189,4 @@ def arguments_line(arguments: object) -> str:
 def error_line(error: Failure | None) -> str:
     if error is None:
         return ""
-    return f"{error.type}: {excerpt(error.message, _DETAIL_LENGTH)}" if error.message else error.type
+    return excerpt(f"{error.type}: {error.message}" if error.message else error.type, _DETAIL_LENGTH)

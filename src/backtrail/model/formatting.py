@@ -45,7 +45,7 @@ def cost(usd: float | None) -> str:
     if usd == 0:
         return "$0"
     if usd < 0.0001:
-        return "<$0.0001"
+        return "<$0.000001" if usd < 0.000001 else f"${usd:.6f}".rstrip("0")
     return f"${usd:,.{4 if usd < 0.1 else 3 if usd < 1 else 2}f}"
 
 

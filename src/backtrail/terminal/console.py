@@ -61,4 +61,12 @@ def _console(stream: TextIO) -> Console:
 def print_page(draw: Callable[[int], Iterable[Line]]) -> None:
     """Print on standard output the lines that `draw` makes for its width."""
     console = stdout_console()
-    print_lines(console, draw(console.width))
+    styles: set[str] = set()
+
+    def noting_styles(line: Line) -> Line:
+        styles.update(style for _, style in line)
+        return line
+
+    print_lines(console, map(noting_styles, draw(console.width)))
+    if "stand_in" in styles:
+        stderr_console().print("\n‹…› marks a stand-in for a value that was redacted.", style="muted")

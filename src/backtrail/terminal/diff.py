@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from backtrail.analysis.diff import Figure, RunDiff, StepDiff, Unit
-from backtrail.analysis.diff_words import Change, Piece, abridged
+from backtrail.analysis.diff import Figure, RunDiff, State, StepDiff, Unit
+from backtrail.analysis.diff_setup import Setting
+from backtrail.analysis.diff_words import Change, Piece, abridged, diff_words
 from backtrail.analysis.waterfall import detail_of
 from backtrail.model import formatting
 from backtrail.model.formatting import count
@@ -25,7 +26,7 @@ _SHOWN_STEPS = 10
 _SHOWN_CHANGES = 8
 _SHOWN_LENGTH = 400
 _INDENT = [("  ", "")]
-_STATES = {
+_STATES: dict[State, tuple[str, str]] = {
     "changed": ("changed", "warn"),
     "moved": ("moved", "warn"),
     "removed": ("only in A", "removed"),
@@ -41,7 +42,6 @@ def diff_lines(a: Run, b: Run, diff: RunDiff, width: int, *, everything: bool = 
         for side, run in (("A  ", a), ("B  ", b))
         for line in hanging([(side, "heading")], name_line(run), width)
     ]
-    setup = [(marked(s.name), marked(s.a or "none"), marked(s.b or "none")) for s in diff.setup]
     findings = [
         (marked(found.kind), str(found.a), str(found.b), _trend(found.a, found.b)) for found in diff.findings
     ]
@@ -50,9 +50,7 @@ def diff_lines(a: Run, b: Run, diff: RunDiff, width: int, *, everything: bool = 
     more = f"… and {count(len(differing) - len(shown), 'more step')}. Add --all to see them."
     return paragraphs(
         sides,
-        Listing(
-            [Column("setup", shrink_to=24), Column("A", shrink_to=12), Column("B", shrink_to=12)], setup
-        ).lines(width),
+        _section("Setup", [_setting_change(setting) for setting in diff.setup], width, everything=True),
         _section("Input", diff.input, width, everything),
         wrap(_tally(diff), width),
         *(_step(a, b, step, step is diff.first_difference, width, everything) for step in shown),
@@ -64,6 +62,13 @@ def diff_lines(a: Run, b: Run, diff: RunDiff, width: int, *, everything: bool = 
             [Column("finding"), Column("A", right=True), Column("B", right=True), Column("")], findings
         ).lines(width),
     )
+
+
+def _setting_change(setting: Setting) -> Change:
+    before, after = setting.a or "none", setting.b or "none"
+    if " " in before + after:
+        return Change(setting.name, diff_words(before, after))
+    return Change(setting.name, [Piece("removed", before), Piece("added", after)])
 
 
 def _tally(diff: RunDiff) -> Line:
@@ -157,13 +162,14 @@ def _both(figure: Figure) -> str:
 
 def _change(figure: Figure) -> Cell:
     """Every total is a kind of spending, so less is better."""
-    if not figure.change:
+    form = FORMS[figure.unit]
+    if not figure.change or (figure.unit == "ms" and abs(figure.change) < 1):
         return ""
-    return [(formatting.signed(figure.change, FORMS[figure.unit]), "good" if figure.change < 0 else "warn")]
+    return [(formatting.signed(figure.change, form), "good" if figure.change < 0 else "warn")]
 
 
 def _share(figure: Figure) -> Cell:
-    if not (figure.change and figure.a) or abs(share := figure.change / figure.a) < 0.01:
+    if not (figure.change and figure.a and _change(figure)) or abs(share := figure.change / figure.a) < 0.01:
         return ""
     return [(formatting.signed(share, formatting.percent), "muted")]
 

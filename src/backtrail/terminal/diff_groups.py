@@ -34,13 +34,14 @@ def _row(measure: Comparison, diff: GroupDiff) -> list[Cell]:
     form = FORMS[measure.unit]
     partly_known = (measure.runs_a, measure.runs_b) != (diff.runs_a, diff.runs_b)
     is_clear = measure.verdict in ("higher", "lower")
+    otherwise = "the same" if measure.low == measure.high == 0 else "unclear"
     return [
         marked(measure.name),
         form(measure.a),
         form(measure.b),
         signed(measure.change, form) if measure.change else "",
         "" if measure.low is None else f"{signed(measure.low, form)} to {signed(measure.high, form)}",
-        [(measure.verdict, "heading")] if is_clear else [("unclear", "muted")],
+        [(measure.verdict, "heading")] if is_clear else [(otherwise, "muted")],
         f"{measure.runs_a:,} and {measure.runs_b:,}" if partly_known else "",
     ]
 

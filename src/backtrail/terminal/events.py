@@ -22,7 +22,7 @@ def event_lines(run: Run, events: Iterable[Event], width: int) -> Iterator[Line]
             (numbers.get(event.span_id, "").rjust(number_width) + " " * GAP, "muted"),
             *fit(
                 marked(event.type.replace("\n", " "), style),
-                max(_TYPE_WIDTH, min(len(event.type), width // 3)),
+                min(max(_TYPE_WIDTH, len(event.type)), width // 3),
             ),
             (" " * GAP, ""),
         ]

@@ -39,7 +39,8 @@ def cut(line: Line, width: int) -> Line:
     """`line`, ending in `…` if it is wider than `width`."""
     if width_of(line) <= width:
         return line
-    kept, room = [], width - 1
+    kept: Line = []
+    room = width - 1
     for text, style in line:
         if (size := _cells(text)) > room:
             return [*kept, (_start(text, room).rstrip() + "…", style)] if width > 0 else []

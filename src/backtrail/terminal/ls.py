@@ -16,10 +16,10 @@ _COLUMNS = (
     Column("status"),
     Column("started"),
     Column("time", right=True, optional=1),
-    Column("steps", right=True, optional=2),
-    Column("tokens", right=True, optional=4),
-    Column("cost", right=True, optional=3),
-    Column("finding", optional=5),
+    Column("steps", right=True, optional=5),
+    Column("tokens", right=True, optional=3),
+    Column("cost", right=True, optional=2),
+    Column("finding", shrink_to=9, optional=4),
     Column("tags", shrink_to=10, optional=6),
     Column("session", shrink_to=10, optional=7),
 )
@@ -40,8 +40,15 @@ def _row(run: RunSummary, now: float) -> list[Cell]:
         formatting.duration(run.duration_ms),
         f"{run.llm_calls + run.tool_calls:,}",
         formatting.tokens(used) if run.llm_calls else "",
-        formatting.cost(run.cost_usd) if run.llm_calls or run.cost_usd else "",
+        _cost(run),
         marked(run.main_finding or "", "bad" if run.health == "unhealthy" else "muted"),
         marked(",".join(run.tags), "muted"),
         marked(run.session_id or "", "muted"),
     ]
+
+
+def _cost(run: RunSummary) -> str:
+    """A `+` says that some steps are unpriced."""
+    if run.cost_usd is None:
+        return formatting.UNKNOWN if run.llm_calls else ""
+    return formatting.cost(run.cost_usd) + "+" * bool(run.unpriced_steps)

@@ -9,9 +9,8 @@ from backtrail.analysis.waterfall import error_line
 from backtrail.model import formatting
 from backtrail.model.formatting import count
 from backtrail.model.run import Run, Score, total
-from backtrail.redact import find_stand_ins
 from backtrail.terminal.lines import joined, labelled, paragraphs, wrap
-from backtrail.terminal.listing import Column, Listing
+from backtrail.terminal.listing import Cell, Column, Listing
 from backtrail.terminal.style import tone
 from backtrail.terminal.text import Line, in_full, marked
 from backtrail.terminal.waterfall import Waterfall
@@ -44,8 +43,8 @@ def name_line(run: Run) -> Line:
 def title(run: Run, width: int) -> Iterator[Line]:
     """Which run this is, and where it came from."""
     yield from wrap(name_line(run), width)
-    if about := " · ".join(_about(run)):
-        yield from wrap(marked(about, "muted"), width)
+    for facts in filter(None, (" · ".join(_about(run)), " · ".join(_chance(run)))):
+        yield from wrap(marked(facts, "muted"), width)
 
 
 def opening(run: Run, width: int) -> Iterator[Line]:
@@ -60,19 +59,19 @@ def closing(run: Run, width: int) -> Iterator[Line]:
         ("Cost", marked(_cost(run))),
         ("Scores", marked("\n".join(map(_score, run.scores)))),
         ("Dropped", marked(_dropped(run), "warn")),
-        (
-            "Redacted",
-            marked("‹…› marks a stand-in for a value that was not kept") if _has_stand_ins(run) else [],
-        ),
         ("Replay", _replay(run)),
     ]
     answer = [("none yet" if run.status == "running" else "none", "muted")]
     outcome = [
-        ("Ended", marked(run.reason or "", tone(run.status)) if run.status != "ok" else []),
+        ("Ended", marked(run.reason or "", tone(run.status)) if run.status not in ("ok", "degraded") else []),
         ("Error", marked(error_line(run.error), "bad")),
         ("Answer", answer if run.answer in (None, "") else marked(in_full(run.answer))),
     ]
-    return paragraphs(_tools(run).lines(width), labelled(totals, width), labelled(outcome, width))
+    return paragraphs(
+        Listing(_TOOL_COLUMNS, _tool_rows(run)).lines(width),
+        labelled(totals, width),
+        labelled(outcome, width),
+    )
 
 
 def _about(run: Run) -> Iterator[str]:
@@ -82,17 +81,17 @@ def _about(run: Run) -> Iterator[str]:
         yield f"{run.origin} of {formatting.short_id(run.parent_run_id)}"
     elif run.origin != "recorded":
         yield " from ".join(filter(None, (run.origin, run.attrs.get("source_format"))))
-    faults = run.attrs.get("faults") or ""
-    named = {
-        "tags": ", ".join(run.tags),
-        "session": run.session_id,
-        "user": run.user_id,
-        "injected faults": " ".join(map(str, faults)) if isinstance(faults, list) else faults,
-        "seed": run.attrs.get("seed"),
-    }
-    yield from (f"{name} {value}" for name, value in named.items() if value not in (None, ""))
+    named = {"tags": ", ".join(run.tags), "session": run.session_id, "user": run.user_id}
+    yield from (f"{name} {value}" for name, value in named.items() if value)
     if run.metadata:
         yield labels(run.metadata)
+
+
+def _chance(run: Run) -> Iterator[str]:
+    if faults := run.attrs.get("faults"):
+        yield f"injected faults {' '.join(map(str, faults)) if isinstance(faults, list) else faults}"
+    if (seed := run.attrs.get("seed")) is not None:
+        yield f"seed {seed}"
 
 
 def _input(value: Any) -> Line:
@@ -107,20 +106,21 @@ def _input(value: Any) -> Line:
     return [*marked(shown), (rest, "muted")]
 
 
-def _tools(run: Run) -> Listing:
-    rows = [
-        (
+def _tool_rows(run: Run) -> Iterator[list[Cell]]:
+    """A row for each tool, and one more for each further type of error."""
+    timed = run.started_at is not None
+    for tool in tool_totals(run):
+        cells: list[Cell] = [
             marked(tool.name, "tool"),
             f"{tool.calls:,}",
             f"{tool.retries:,}" if tool.retries else "",
-            formatting.duration(tool.total_ms) if run.started_at is not None else "",
-            formatting.duration(tool.slowest_ms) if run.started_at is not None else "",
+            formatting.duration(tool.total_ms) if timed else "",
+            formatting.duration(tool.slowest_ms) if timed else "",
             "" if tool.cost_usd is None else formatting.cost(tool.cost_usd),
-            marked(", ".join(f"{times:,} {error}" for error, times in tool.errors.items()), "bad"),
-        )
-        for tool in tool_totals(run)
-    ]
-    return Listing(_TOOL_COLUMNS, rows)
+        ]
+        for error in [f"{times:,} {kind}" for kind, times in tool.errors.items()] or [""]:
+            yield [*cells, marked(error, "bad")]
+            cells = [""] * len(cells)
 
 
 def _time(run: Run) -> str:
@@ -190,11 +190,6 @@ def _score(score: Score) -> str:
 def _dropped(run: Run) -> str:
     dropped = run.attrs.get("dropped_attributes")
     return f"the sender dropped {count(dropped, 'attribute')}" if isinstance(dropped, int) and dropped else ""
-
-
-def _has_stand_ins(run: Run) -> bool:
-    bodies = b" ".join(event.body for event in run.events)
-    return bool(find_stand_ins(bodies.decode(errors="replace")))
 
 
 def _replay(run: Run) -> Line:

@@ -67,7 +67,8 @@ class Waterfall:
         label = [(guide, "muted"), *_name(row.label, style)]
         line = self._columns(str(row.step) if is_step else "", label, self._bar(row), [(time, "")])
         room = self._width - width_of(line)
-        facts, below = facts_of(self._run, row), []
+        facts = facts_of(self._run, row)
+        below: list[Line] = []
         while width_of(beside := joined(facts)) > room and facts:
             below.insert(0, facts.pop())
         detail = marked(row.detail, "bad" if row.status in ("error", "timeout") else "muted")
