@@ -1,6 +1,6 @@
 """A trip planner with a flaky map. Make it flaky, then compare its baseline settings with --tuned:
 
-backtrail run --fault map.route:timeout=0.6,429=0.1 --seed 7 -- python -m backtrail.examples.trip_planner
+backtrail run --fault map.route:timeout=0.6,429=0.1 --seed 19 -- python -m backtrail.examples.trip_planner
 """
 
 import itertools

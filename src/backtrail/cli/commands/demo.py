@@ -1,0 +1,45 @@
+import click
+
+from backtrail.cli.common import open_workspace
+from backtrail.demo.tours import TOURS, tour
+
+_MAIN = "calculator"
+
+
+@click.command("demo")
+@click.argument("example", type=click.Choice(list(TOURS)), required=False)
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="Use a real model, such as deepseek-chat, with DEEPSEEK_API_KEY or OPENAI_API_KEY and OPENAI_BASE_URL.",
+)
+def command(example: str | None, model: str | None) -> None:
+    """See the whole loop on the bundled examples, with no key and no network.
+
+    Name an example for its own tour. The runs are kept, so `backtrail show last` goes on from there.
+    """
+    from backtrail.demo.player import Player
+
+    if model:
+        from backtrail.examples.support.options import SCRIPTED, available_model
+
+        model = None if available_model(model) == SCRIPTED else model
+    player = Player(scripted=model is None)
+    player.say("Backtrail: record, explain, replay, change one thing, prove it.", "heading")
+    player.say(f"The model is {model}." if model else "The model is scripted: no key, no network.", "muted")
+    for number, scene in enumerate(tour(example or _MAIN, model), 1):
+        player.play(scene, number)
+
+    for other in [] if example else [name for name in TOURS if name != _MAIN]:
+        player.play(tour(other, model)[0])
+        workspace = open_workspace()
+        for finding in workspace.diagnose(workspace.load("last")).findings[:1]:
+            player.say(f"`why` says: {finding.summary}", "warn")
+    player.suggest(
+        {
+            "show last": "each step, attempt and wait",
+            "chaos last": "break each step in turn",
+            f"demo {'calculator' if example == 'trip_planner' else 'trip_planner'}": "another example's tour",
+            "run -- python your_agent.py": "record your own",
+        }
+    )

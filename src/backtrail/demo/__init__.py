@@ -1,0 +1,1 @@
+"""`backtrail demo`: the real commands, run one after another on the bundled examples."""
