@@ -22,7 +22,7 @@ url = os.environ["SERVER_URL"]
 
 @backtrail.tool
 def login(user, password, note, raw):
-    raise PermissionError(f"refused {password} {given['exception']} for {sys.argv[2]} and {given['variable']}")
+    raise PermissionError(f"no: {password} {given['exception']} for {sys.argv[2]} and {given['variable']}")
 
 body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "my key: " + given["prompt"]}]}
 headers = {"authorization": "Bearer " + given["header"], "x-custom": given["prompt"]}
