@@ -1,228 +1,174 @@
 """One HTTP attempt at the seam, whichever client library makes it."""
 
-import atexit
-import binascii
-import time
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from time import perf_counter
 
-import msgspec
-
-from backtrail import values
-from backtrail.capture.frames import Chunk, to_frames
-from backtrail.jsontext import dumps, loads, loads_or_text
-from backtrail.model.events import as_body
-from backtrail.model.messages import Message, Reply, ToolCall
+from backtrail.capture import unfit
+from backtrail.capture.frames import Chunk, fill_in
+from backtrail.capture.responses import kept_headers, write_response
+from backtrail.capture.traffic import Request, model_call, other_call
 from backtrail.model.wire import WireResponse
-from backtrail.providers import PROTOCOLS, protocol_for
-from backtrail.record import failures
-from backtrail.record.context import Scope, current_scope
-from backtrail.record.pieces import split_object
+from backtrail.providers import PROTOCOLS
+from backtrail.record import process
+from backtrail.record.context import current_scope, enclosing_scope, scope_var
 from backtrail.record.seam import Call, Directive
 
 MAX_BODY_BYTES = 64 * 2**20
 
-_UPLOAD_PATHS = (
-    "/v1/traces",
-    "/v1/logs",
-    "/v1/metrics",
-    "/traces/ingest",
-    "/api/public/ingestion",
-    "/runs/multipart",
-    "/runs/batch",
-)
-_STREAM_TYPES = ("text/event-stream", "application/x-ndjson")
-_DROPPED_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "set-cookie")
-_SECRET_HEADER_WORDS = ("auth", "key", "secret", "session", "signature", "token")
-
-_last_failed: ContextVar[Call | None] = ContextVar("backtrail_last_failed", default=None)
-_open: "weakref.WeakSet[Exchange]" = weakref.WeakSet()
-
 Decode = Callable[[list[Chunk]], Iterable[Chunk]]
+Translate = Callable[[OSError], Exception]
+
+_PERFORM = Directive()
+# A list, so that of the tasks that inherit a failed call, only one can claim it.
+_last_failed: ContextVar[list[Call] | None] = ContextVar("backtrail_last_failed", default=None)
 
 
-class Request(NamedTuple):
-    method: str
-    host: str
-    path: str
-    query: str
-    headers: Mapping[str, str]
-    body: bytes | None
-    """`None` if it is a stream, which only the client may read."""
-    timeout_s: float | None
+def is_held_back(request: Request) -> bool:
+    """Whether this is a telemetry upload in a run that is offline, to be answered with an empty success."""
+    if not request.is_upload:
+        return False
+    # Not `current_scope`: an upload alone must not start a run.
+    scope = enclosing_scope() or (process.active and process.active._root)
+    return scope.recorder.offline if scope else False
 
 
-def empty_success(request: Request) -> WireResponse | None:
-    """The answer to a telemetry upload in a run that is offline."""
-    if request.path.endswith(_UPLOAD_PATHS) and (scope := current_scope()) and scope.recorder.offline:
-        return WireResponse(200, [], [])
-    return None
-
-
-def open_exchange(request: Request) -> "Exchange | None":
+def open_exchange(request: Request, *, only_models: bool = False) -> "Exchange | None":
     """Begin an attempt, or answer `None` for a request that is not recorded."""
-    if request.path.endswith(_UPLOAD_PATHS) or (scope := current_scope()) is None or scope.transporting:
+    if request.is_upload or (scope := current_scope()) is None or scope.transporting:
         return None
     try:
-        call = _model_call(scope, request) or _other_call(scope, request)
+        call = model_call(scope, request) or (None if only_models else other_call(scope, request))
     except Exception as error:
         scope.recorder.swallow(error)
         return None
     if call is None:
         return None
-    if (failed := _last_failed.get()) is not None:
-        _last_failed.set(None)
+    if last_failed := _last_failed.get():
+        failed = last_failed.pop()
         # The same request, straight after it failed, is a retry: an SDK's, tenacity's or a plain loop's.
-        if (failed.payload, failed.name, failed.parent.span_id) == (call.payload, call.name, scope.span_id):
+        if _identity(failed) == _identity(call):
             call, failed.attrs = failed, call.attrs
-    return Exchange(call)
+    return Exchange(call, request.path)
 
 
-def _model_call(scope: Scope, request: Request) -> Call | None:
-    protocol = protocol_for(request.method, request.path)
-    if protocol is None or request.body is None:
-        return None
-    try:
-        model = split_object(request.body).get("model")
-    except msgspec.DecodeError:
-        return None
-    name = str(loads(model)) if model else protocol.model_in(request.path) or "model"
-    attrs = {"protocol": protocol.name, **_labels(scope, request)}
-    return Call(scope, "llm", name, request.body, attrs)
-
-
-def _other_call(scope: Scope, request: Request) -> Call | None:
-    if scope.within is not None:
-        return None
-    body = request.body and loads_or_text(request.body.decode(errors="backslashreplace"))
-    attrs = _labels(scope, request)
-    payload = values.dump({"query": request.query, "body": body or None})
-    return Call(scope, "io", f"{request.method} {attrs['path']}", payload, attrs)
-
-
-def _labels(scope: Scope, request: Request) -> dict[str, Any]:
-    path = scope.recorder.content.redactor.text(request.path)
-    attrs: dict[str, Any] = {"method": request.method, "host": request.host, "path": path}
-    if request.timeout_s is not None:
-        attrs["timeout_s"] = request.timeout_s
-    if request.headers.get("x-stainless-retry-count", "0") != "0":
-        attrs["sdk_retry"] = True
-    return attrs
+def _identity(call: Call) -> tuple[object, ...]:
+    return call.payload, call.name, call.parent.span_id, call.attrs["host"], call.attrs["path"]
 
 
 class Exchange:
-    """Call `respond`, `feed` each chunk, then `close`; or `serve`; or `fail`."""
+    """Inside `attempting`, call `respond`. Then `feed` each chunk, and `close`."""
 
-    def __init__(self, call: Call) -> None:
+    _response: WireResponse | None = None
+
+    def __init__(self, call: Call, path: str) -> None:
         self.call = call
-        call.scope.transporting = True
-        self.directive: Directive | None = call.begin()
-        self._started = time.perf_counter()
+        self._path = path
+        self._protocol = PROTOCOLS[call.attrs["protocol"]] if call.kind == "llm" else None
+        self._pid = os.getpid()
         self._chunks: list[Chunk] = []
         self._size = 0
-        self._closed = True
+        call.scope.transporting = True
+        self.directive = call.begin() or _PERFORM
+        self._started = perf_counter()
 
-    def fail(self, error: BaseException) -> None:
-        """No response came."""
-        _last_failed.set(self.call)
-        self.call.fail(error)
+    @property
+    def begun(self) -> bool:
+        return self._size > 0
+
+    def edited(self) -> tuple[str, bytes] | None:
+        """The path and the body to send, if a fork has changed the request."""
+        if (body := self.directive.input) is None:
+            return None
+        return (
+            self._protocol.route(self._path, self.call.payload, body)
+            if self._protocol
+            else (self._path, body)
+        )
+
+    @contextmanager
+    def attempting(self, translate: Translate) -> Iterator[None]:
+        """Around the wait for a response. `translate` gives the client's own error for a director's."""
+        # In the call's own scope, so that a client inside this one's transport is not recorded again.
+        token = scope_var.set(self.call.scope)
+        try:
+            yield
+        except BaseException as error:
+            injected = self.directive.instead and type(error) in (TimeoutError, ConnectionError)
+            failure = translate(error) if injected and isinstance(error, OSError) else error
+            _last_failed.set([self.call])
+            self._response = None
+            self.call.fail(failure)
+            if failure is error:
+                raise
+            raise failure from None
+        finally:
+            scope_var.reset(token)
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]], decode: Decode | None = None) -> None:
         """The headers came. `decode` undoes the body's content encoding."""
-        self._response = WireResponse(status, [header for header in headers if _is_kept(header[0])], [])
-        self._response.streamed = (self._response.header("content-type") or "").startswith(_STREAM_TYPES)
-        self._decode, self._closed = decode, False
-        _open.add(self)
+        self._response = WireResponse(status, kept_headers(headers), [])
+        self._decode, self._size = decode, 0
+        self.call.recorder.unfinished.add(self)
         if status >= 400:
-            _last_failed.set(self.call)
+            _last_failed.set([self.call])
 
     def feed(self, data: bytes) -> None:
         self._size += len(data)
         if self._size <= MAX_BODY_BYTES:
-            self._chunks.append(Chunk((time.perf_counter() - self._started) * 1000, data))
+            self._chunks.append((round((perf_counter() - self._started) * 1000, 1), data))
 
-    def take(self) -> WireResponse:
-        """The response so far. Nothing is written until `respond` is called again."""
-        self._closed = True
-        chunks, self._chunks = self._chunks, []
-        return to_frames(self._response, self._decode(chunks) if self._decode else chunks)
+    def watch(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """Hand each chunk on as it arrives, and close the attempt after the last."""
+        try:
+            for data in body:
+                self.feed(data)
+                yield data
+        except BaseException as error:
+            self.close_after(error)
+            raise
+        self.close(complete=True)
+
+    def altered(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> WireResponse:
+        """What the director makes of a whole response."""
+        assert self.directive.alter is not None
+        response = WireResponse(status, kept_headers(headers), [])
+        fill_in(response, [(0.0, body)], from_model=self._protocol is not None)
+        altered: WireResponse = self.directive.alter(response)
+        return altered
 
     def close(self, *, complete: bool = False, error: BaseException | None = None) -> None:
         """The body ended, broke, or was left. Only the first call counts."""
-        if self._closed:
+        response, chunks, self._response, self._chunks = self._response, self._chunks, None, []
+        # A forked child inherits the stream, but its parent is the one to write it.
+        if response is None or self._pid != os.getpid():
             return
+        attrs = {} if complete else {"incomplete": True}
         try:
-            self._write(self.take(), complete, error)
+            if self._size > MAX_BODY_BYTES:
+                self._note_oversized(attrs, chunks)
+            decoded = list(self._decode(chunks)) if self._decode else chunks
+            fill_in(response, decoded, from_model=self._protocol is not None)
+            write_response(self.call, self._protocol, response, attrs, error)
         except Exception as bug:
             self.call.recorder.swallow(bug)
 
-    def _write(self, response: WireResponse, complete: bool, error: BaseException | None) -> None:
-        call, content = self.call, self.call.recorder.content
-        attrs: dict[str, Any] = {"http_status": response.status}
-        metrics: dict[str, Any] = {}
-        reply, assembled = None, b""
-        if protocol := PROTOCOLS.get(call.attrs.get("protocol", "")):
-            body = protocol.body_of(response)
-            reply, assembled = protocol.read_reply(body), dumps(body) if response.streamed else b""
-            metrics = msgspec.to_builtins(reply.usage)
-            call.recorder.totals.update(metrics)
-            # SDKs close a stream at its last event, without reading on to the end.
-            complete = reply.finish_reason is not None if response.streamed else complete
-            if response.streamed and response.frames:
-                metrics["first_token_ms"] = next(
-                    (f.ms for f in response.frames if f.payload()), response.frames[0].ms
-                )
-        if error is not None:
-            attrs |= {"status": failures.status_of(error), "error_type": type(error).__name__}
-            response.broken_by = values.encode(error)
-        elif response.status >= 400 or (reply and reply.error):
-            attrs |= {
-                "status": "error",
-                "error_type": f"HTTP {response.status}" if response.status >= 400 else "APIError",
-            }
-        if not complete and response.status < 400:
-            attrs["incomplete"] = True
-        if self._size > MAX_BODY_BYTES:
-            attrs["oversized"] = True
-        if content.mode == "full":
-            if response.streamed:
-                response.frames = content.redactor.stream(response.frames, assembled)
-            call.finish(attrs | {"body": "wire"}, metrics, content.keep(dumps(response)))
-        elif reply is not None:
-            kept = (
-                content.keep(dumps(reply)) if content.mode == "preview" else as_body(_without_content(reply))
+    def close_after(self, error: BaseException) -> None:
+        """Reading the body raised `error`. A generator that is closed has only been left."""
+        self.close(error=None if isinstance(error, GeneratorExit) else error)
+
+    def _note_oversized(self, attrs: dict[str, bool], chunks: list[Chunk]) -> None:
+        attrs["oversized"] = True
+        if self.call.kind == "io":
+            chunks.clear()
+            reason = (
+                f"The response to {self.call.name} is too large to record: over {MAX_BODY_BYTES >> 20} MiB. "
+                "Fetch it inside a @backtrail.tool that returns what the program needs of it."
             )
-            call.finish(attrs | {"body": "reply"}, metrics, kept)
-        else:
-            call.finish(attrs, metrics, as_body(None))
+            unfit.mark_run(self.call.recorder, reason, stop=False)
 
     def __del__(self) -> None:
-        if hasattr(self, "_closed"):
+        if self._response is not None:
             self.close()
-
-
-def served_chunks(response: WireResponse) -> Iterable[bytes]:
-    """The body of a response that a director supplied, ending as the recorded one did."""
-    for frame in response.frames:
-        yield binascii.a2b_base64(frame.text) if response.binary else frame.text.encode()
-    if response.broken_by is not None:
-        raise values.restore(response.broken_by)
-
-
-def _without_content(reply: Reply) -> Reply:
-    calls = [ToolCall(call.name, {}, call.id) for call in reply.message.tool_calls]
-    return msgspec.structs.replace(reply, message=Message("assistant", tool_calls=calls), error=None)
-
-
-def _is_kept(header: str) -> bool:
-    name = header.lower()
-    secret = "ratelimit" not in name and any(word in name for word in _SECRET_HEADER_WORDS)
-    return not secret and name not in _DROPPED_HEADERS
-
-
-@atexit.register
-def _close_abandoned() -> None:
-    for exchange in list(_open):
-        exchange.close()

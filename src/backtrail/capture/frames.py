@@ -2,57 +2,61 @@
 
 import binascii
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from backtrail.model.wire import Frame, WireResponse
 
-_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
-_LINE_END = re.compile(rb"(?<=\n)")
-# Escapes of characters past ASCII. An escaped backslash is consumed first, so that it starts none.
-_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
+Chunk = tuple[float, bytes]
+"""When some bytes arrived, in milliseconds from the start of the attempt, and the bytes."""
+
+_EVENT_END = re.compile(rb"\n\r?\n")
+_LINE_END = re.compile(rb"\n")
+_LINE_TYPES = ("application/x-ndjson", "application/jsonl")
+# Escapes of characters past ASCII, but for the three that Python takes for line breaks.
+# An escaped backslash is consumed first, so that it starts none.
+_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7]|0085|202[89])[0-9a-fA-F]{4})+)")
 
 
-class Chunk(NamedTuple):
-    ms: float
-    data: bytes
+def fill_in(response: WireResponse, chunks: list[Chunk], *, from_model: bool) -> None:
+    """Give `response` its body."""
+    if not chunks:
+        return
+    content_type = (response.header("content-type") or "").lower()
+    # Some compatible hosts send their events as plain text, and SDKs do not mind.
+    events = content_type.startswith("text/event-stream") or (
+        from_model and chunks[0][1].startswith((b"data:", b"event:"))
+    )
+    response.streamed = events or content_type.startswith(_LINE_TYPES)
+    try:
+        if response.streamed:
+            response.frames = list(_split(chunks, _EVENT_END if events else _LINE_END))
+        else:
+            response.frames = [Frame(chunks[-1][0], b"".join(data for _, data in chunks).decode())]
+    except UnicodeDecodeError:
+        encoded = binascii.b2a_base64(b"".join(data for _, data in chunks), newline=False).decode()
+        response.frames, response.binary, response.streamed = [Frame(chunks[-1][0], encoded)], True, False
+    if from_model or "json" in content_type:
+        for frame in response.frames:
+            if "\\u" in frame.text:
+                # The same JSON, with Chinese and other scripts as characters rather than escapes.
+                frame.text = _ESCAPES.sub(_unescape, frame.text)
 
 
-def to_frames(response: WireResponse, chunks: Iterable[Chunk]) -> WireResponse:
-    """Fill in the body of `response`."""
-    content_type = response.header("content-type") or ""
-    if response.streamed:
-        boundary = _EVENT_END if content_type.startswith("text/event-stream") else _LINE_END
-        parts = _split(chunks, boundary)
-        response.frames = [
-            Frame(round(ms, 1), _as_typed(data.decode(errors="replace"))) for ms, data in parts
-        ]
-    elif chunks := list(chunks):
-        data = b"".join(chunk.data for chunk in chunks)
-        try:
-            text = _as_typed(data.decode()) if "json" in content_type else data.decode()
-        except UnicodeDecodeError:
-            text, response.binary = binascii.b2a_base64(data, newline=False).decode(), True
-        response.frames = [Frame(round(chunks[-1].ms, 1), text)]
-    return response
-
-
-def _split(chunks: Iterable[Chunk], boundary: re.Pattern[bytes]) -> Iterable[tuple[float, bytes]]:
-    pending: list[bytes] = []
+def _split(chunks: Iterable[Chunk], boundary: re.Pattern[bytes]) -> Iterator[Frame]:
+    pending = bytearray()
     ms = 0.0
     for ms, data in chunks:
-        pending.append(data)
-        if b"\n" in data:
-            *whole, rest = boundary.split(b"".join(pending))
-            yield from ((ms, part) for part in whole)
-            pending = [rest]
-    if rest := b"".join(pending):
-        yield ms, rest
-
-
-def _as_typed(json_text: str) -> str:
-    """The same JSON, with Chinese and other scripts as characters rather than escapes."""
-    return _ESCAPES.sub(_unescape, json_text) if "\\u" in json_text else json_text
+        # A boundary may have begun in the chunk before.
+        start, searched = 0, max(len(pending) - 2, 0)
+        pending += data
+        while found := boundary.search(pending, searched):
+            searched = found.end()
+            yield Frame(ms, pending[start:searched].decode())
+            start = searched
+        del pending[:start]
+    if pending:
+        # A stream that was left early may end in the middle of a character.
+        yield Frame(ms, pending.decode(errors="ignore"))
 
 
 def _unescape(hit: re.Match[str]) -> str:

@@ -1,20 +1,18 @@
 """`httpx` and `httpx2`, hooked below the SDKs' retries and above any custom transport."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from backtrail.capture.exchange import Exchange, Request, empty_success, open_exchange, served_chunks
+from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
 from backtrail.capture.frames import Chunk
 from backtrail.capture.patching import Function, patch
+from backtrail.capture.responses import served_chunks, served_chunks_async
+from backtrail.capture.traffic import Request
 from backtrail.model.wire import WireResponse
-from backtrail.record.context import using
 from backtrail.record.drivers import wait, wait_async
-from backtrail.record.seam import Directive
-
-_PERFORM = Directive()
 
 
 def install(httpx: ModuleType) -> None:
@@ -39,42 +37,28 @@ class _Transport:
     def handle_request(self, request: Any) -> Any:
         if (exchange := open_exchange(described := self._describe(request))) is None:
             return self._answer_upload(described) or self._inner.handle_request(request)
-        directive = exchange.directive or _PERFORM
-        with self._attempt(exchange, request):
+        directive = exchange.directive
+        with exchange.attempting(partial(self._translate, request)):
             wait(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = self._inner.handle_request(self._edited(request, directive))
+            response = self._inner.handle_request(self._edited(request, exchange))
             if directive.alter:
                 response.read()
-            return self._watch(exchange, response, directive)
+            return self._watch(exchange, response)
 
     async def handle_async_request(self, request: Any) -> Any:
         if (exchange := open_exchange(described := self._describe(request))) is None:
             return self._answer_upload(described) or await self._inner.handle_async_request(request)
-        directive = exchange.directive or _PERFORM
-        with self._attempt(exchange, request):
+        directive = exchange.directive
+        with exchange.attempting(partial(self._translate, request)):
             await wait_async(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = await self._inner.handle_async_request(self._edited(request, directive))
+            response = await self._inner.handle_async_request(self._edited(request, exchange))
             if directive.alter:
                 await response.aread()
-            return self._watch(exchange, response, directive)
-
-    @contextmanager
-    def _attempt(self, exchange: Exchange, request: Any) -> Iterator[None]:
-        try:
-            # In the call's own scope, so that a client inside this transport is not recorded again.
-            with using(exchange.call.scope):
-                yield
-        except BaseException as error:
-            if type(error) is TimeoutError and exchange.directive and exchange.directive.instead:
-                # A director knows no client library, and the SDK above expects this one's error.
-                exchange.fail(timeout := self._httpx.ReadTimeout(str(error), request=request))
-                raise timeout from None
-            exchange.fail(error)
-            raise
+            return self._watch(exchange, response)
 
     def _describe(self, request: Any) -> Request:
         try:
@@ -82,43 +66,38 @@ class _Transport:
         except self._httpx.RequestNotRead:
             body = None
         url, timeout_s = request.url, request.extensions.get("timeout", {}).get("read")
-        return Request(
-            request.method,
-            url.netloc.decode(),
-            url.path,
-            url.query.decode(),
-            request.headers,
-            body,
-            timeout_s,
-        )
+        host, query = url.netloc.decode(), url.query.decode()
+        return Request(request.method, host, url.path, query, request.headers, body, timeout_s)
 
     def _answer_upload(self, request: Request) -> Any:
-        return (answer := empty_success(request)) and self._httpx.Response(answer.status)
+        return self._httpx.Response(200) if is_held_back(request) else None
 
-    def _edited(self, request: Any, directive: Directive) -> Any:
-        if directive.input is None:
+    def _translate(self, request: Any, error: OSError) -> Any:
+        kind = self._httpx.ReadTimeout if isinstance(error, TimeoutError) else self._httpx.ConnectError
+        return kind(str(error), request=request)
+
+    def _edited(self, request: Any, exchange: Exchange) -> Any:
+        if (edited := exchange.edited()) is None:
             return request
+        path, body = edited
+        url = request.url if path == request.url.path else request.url.copy_with(path=path)
         headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
         return self._httpx.Request(
-            request.method,
-            request.url,
-            headers=headers,
-            content=directive.input,
-            extensions=request.extensions,
+            request.method, url, headers=headers, content=body, extensions=request.extensions
         )
 
-    def _watch(self, exchange: Exchange, response: Any, directive: Directive) -> Any:
-        if not response.is_closed:
-            encoding = response.headers.get("content-encoding")
-            decode = partial(self._decode, encoding) if encoding else None
-            exchange.respond(response.status_code, response.headers.multi_items(), decode)
-            response.stream = self._body_class(exchange, response.stream)
+    def _watch(self, exchange: Exchange, response: Any) -> Any:
+        status, headers = response.status_code, response.headers.multi_items()
+        if exchange.directive.alter:
+            return self._serve(exchange, exchange.altered(status, headers, response.content))
+        if response.is_closed:
+            exchange.respond(status, headers)
+            exchange.feed(response.content)
+            exchange.close(complete=True)
             return response
-        exchange.respond(response.status_code, response.headers.multi_items())
-        exchange.feed(response.content)
-        if directive.alter:
-            return self._serve(exchange, directive.alter(exchange.take()))
-        exchange.close(complete=True)
+        encoding = next((value for name, value in headers if name == "content-encoding"), None)
+        exchange.respond(status, headers, partial(self._decode, encoding) if encoding else None)
+        response.stream = self._body_class(exchange, response.stream)
         return response
 
     def _serve(self, exchange: Exchange, wire: WireResponse) -> Any:
@@ -133,15 +112,15 @@ class _Transport:
 
         def compressed() -> Iterator[bytes]:
             nonlocal arrived_ms
-            for chunk in chunks:
-                arrived_ms = chunk.ms
-                yield chunk.data
+            for ms, data in chunks:
+                arrived_ms = ms
+                yield data
 
         response = self._httpx.Response(200, headers={"content-encoding": encoding}, content=compressed())
         # A body that was left early ends in the middle of a block.
         with suppress(self._httpx.DecodingError):
             for data in response.iter_bytes():
-                yield Chunk(arrived_ms, data)
+                yield arrived_ms, data
 
 
 class _Body:
@@ -152,16 +131,18 @@ class _Body:
         self._inner = inner
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._reading():
-            for data in self._inner:
-                self._exchange.feed(data)
-                yield data
+        return self._exchange.watch(self._inner)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with self._reading():
+        feed = self._exchange.feed
+        try:
             async for data in self._inner:
-                self._exchange.feed(data)
+                feed(data)
                 yield data
+        except BaseException as error:
+            self._exchange.close_after(error)
+            raise
+        self._exchange.close(complete=True)
 
     def close(self) -> None:
         self._exchange.close()
@@ -171,26 +152,16 @@ class _Body:
         self._exchange.close()
         await self._inner.aclose()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self._exchange.close(error=None if isinstance(error, GeneratorExit) else error)
-            raise
-        self._exchange.close(complete=True)
-
 
 class _Served:
     def __init__(self, response: WireResponse) -> None:
         self._response = response
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(served_chunks(self._response))
+        return served_chunks(self._response)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for data in self:
-            yield data
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return served_chunks_async(self._response)
 
     def close(self) -> None: ...
 

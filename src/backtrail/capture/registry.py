@@ -14,6 +14,8 @@ class Integration(NamedTuple):
     """The module whose import loads the adapter."""
     adapter: str
     """A module of this package with a function `install(module)`."""
+    holds_back: bool = True
+    """A replay is wrong without it."""
 
 
 INTEGRATIONS = [
@@ -24,6 +26,19 @@ INTEGRATIONS = [
     Integration("concurrent.futures.process", "processes"),
     Integration("httpx", "httpx"),
     Integration("httpx2", "httpx"),
+    Integration("aiohttp", "aiohttp"),
+    Integration("requests", "requests"),
+    Integration("websockets.client", "websockets"),
+    Integration("agents", "openai_agents"),
+    Integration("pydantic_ai", "pydantic_ai"),
+    Integration("langchain_core.tools.base", "langchain"),
+    Integration("langgraph.pregel", "langgraph"),
+    Integration("smolagents", "smolagents"),
+    Integration("litellm.rust_bridge.runtime", "litellm"),
+    Integration("anthropic.lib.tools._beta_runner", "anthropic"),
+    Integration("google.genai._extra_utils", "google_genai"),
+    Integration("mcp.client.session", "mcp"),
+    Integration("tenacity", "tenacity", holds_back=False),
 ]
 
 
@@ -37,4 +52,10 @@ def _install(integration: Integration, module: ModuleType) -> None:
     try:
         importlib.import_module(f"backtrail.capture.{integration.adapter}").install(module)
     except Exception as error:
-        warn_once(f"this version of {integration.trigger} cannot be hooked ({error}).")
+        from backtrail.capture import unfit
+
+        library = integration.trigger.partition(".")[0]
+        if integration.holds_back:
+            unfit.mark_every_run(unfit.misfit(library, error))
+        else:
+            warn_once(f"This version of {library} cannot be hooked ({error}).")

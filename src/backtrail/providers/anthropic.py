@@ -40,6 +40,7 @@ _ERROR_TYPES = {
 _DELTAS = {
     "text_delta": ("text", "text"),
     "thinking_delta": ("thinking", "thinking"),
+    "compaction_delta": ("content", "compaction"),
     "input_json_delta": ("partial_json", "tool_use"),
 }
 
@@ -81,7 +82,7 @@ class AnthropicMessages(Protocol):
             match payload.get("type"):
                 case "content_block_delta":
                     if target := _DELTAS.get(payload["delta"].get("type")):
-                        deltas[payload["index"], *target].append(payload["delta"][target[0]])
+                        deltas[payload["index"], *target].append(payload["delta"].get(target[0]) or "")
                 case "content_block_start":
                     blocks[payload["index"]] = dict(payload["content_block"])
                 case "message_start":

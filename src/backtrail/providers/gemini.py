@@ -1,6 +1,7 @@
 """Gemini's `generateContent`, direct or on Vertex AI. Its fields may be spelled `likeThis` or `like_this`."""
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -92,15 +93,16 @@ class Gemini(Protocol):
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}
-        first: Json = {}
-        parts: list[Json] = []
+        candidates: dict[int, Json] = defaultdict(dict)
+        parts: dict[int, list[Json]] = defaultdict(list)
         for payload in payloads:
             body |= payload
             for candidate in payload.get("candidates") or ():
-                if not candidate.get("index"):
-                    first |= candidate
-                    parts += (candidate.get("content") or {}).get("parts") or ()
-        return body | {"candidates": [first | {"content": {"role": "model", "parts": _run_on(parts)}}]}
+                candidates[index := candidate.get("index") or 0].update(candidate)
+                parts[index] += (candidate.get("content") or {}).get("parts") or ()
+        for index, candidate in candidates.items():
+            candidate["content"] = {"role": "model", "parts": _run_on(parts[index])}
+        return body | {"candidates": [candidates[index] for index in sorted(candidates)]}
 
     def edited(self, request: Json, edits: Json) -> Json:
         request = _camel(request)

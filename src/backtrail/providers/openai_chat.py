@@ -99,7 +99,10 @@ class _Choice:
         for key in _TEXT_DELTAS:
             if isinstance(text := delta.get(key), str):
                 self.texts[key].append(text)
-        for part in delta.get("tool_calls") or ():
+        if audio := delta.get("audio"):
+            self.texts["content"].append(audio.get("transcript") or "")
+        legacy = delta.get("function_call")
+        for part in [{"index": 0, "function": legacy}] if legacy else delta.get("tool_calls") or ():
             # Some compatible hosts send whole calls with no index.
             call = self.calls.setdefault(part.get("index", part.get("id")), {"name": "", "arguments": []})
             function = part.get("function") or {}

@@ -1,0 +1,35 @@
+"""The tools that Anthropic's tool runner runs, as steps."""
+
+from functools import partial
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from backtrail.capture.hooks import Original, Proceed, hook
+from backtrail.capture.tools import ToolStep, is_decorated
+from backtrail.jsontext import as_text
+from backtrail.record.context import Scope
+
+
+def install(module: ModuleType) -> None:
+    hook(module.BaseSyncToolRunner, "_run_tool")(partial(_tool, False))
+    hook(module.BaseAsyncToolRunner, "_run_tool")(partial(_tool, True))
+
+
+def _tool(
+    is_async: bool, scope: Scope, original: Original, runner: Any, tool: Any, tool_use: Any
+) -> Proceed | None:
+    if is_decorated(getattr(tool, "func", None), tool.call):
+        return None
+    step = ToolStep(scope, tool_use.name, tool_use.input, tool_use.id, fit=_as_content)
+    run = step.run_async if is_async else step.run
+
+    def call(input: dict[str, Any]) -> Any:
+        return run(lambda changes: tool.call(input | changes if changes else input))
+
+    return partial(original.func, runner, SimpleNamespace(name=tool.name, call=call), tool_use)
+
+
+def _as_content(result: Any) -> Any:
+    """The runner takes text or content blocks from a tool, and nothing else."""
+    blocks = isinstance(result, list) and all(isinstance(block, dict) and "type" in block for block in result)
+    return result if blocks or result is None else as_text(result)

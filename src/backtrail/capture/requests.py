@@ -1,0 +1,109 @@
+"""Model calls through `requests`: hand-written clients, and Gemini's on Vertex AI."""
+
+from collections.abc import Iterator
+from functools import partial
+from http import HTTPStatus
+from io import BytesIO
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
+from backtrail.capture.patching import Function, patch
+from backtrail.capture.responses import served_chunks
+from backtrail.capture.traffic import Request
+from backtrail.model.wire import WireResponse
+from backtrail.providers import protocol_for
+from backtrail.record.drivers import wait
+
+
+def install(requests: ModuleType) -> None:
+    @patch(requests.adapters.HTTPAdapter, "send")
+    def _(send: Function) -> Function:
+        def send_recorded(adapter: Any, request: Any, *args: Any, **options: Any) -> Any:
+            described = _describe(request, options.get("timeout"))
+            if is_held_back(described):
+                return _build(requests, adapter, request, WireResponse(200, [], []), BytesIO())
+            is_model_call = protocol_for(described.method, described.path)
+            if not is_model_call or (exchange := open_exchange(described, only_models=True)) is None:
+                return send(adapter, request, *args, **options)
+            with exchange.attempting(partial(_translate, requests, request)):
+                wait(exchange.directive)
+                if instead := exchange.directive.instead:
+                    wire = instead()
+                else:
+                    response = send(adapter, _edited(request, exchange), *args, **options)
+                    if not exchange.directive.alter:
+                        exchange.respond(response.status_code, response.headers.items())
+                        response.raw = _Raw(exchange, response.raw)
+                        return response
+                    wire = exchange.altered(response.status_code, response.headers.items(), response.content)
+                exchange.respond(wire.status, wire.headers)
+                return _build(requests, adapter, request, wire, _Raw(exchange, _Served(wire)))
+
+        return send_recorded
+
+
+def _describe(request: Any, timeout: Any) -> Request:
+    url, body = urlsplit(request.url), request.body
+    data = (
+        body.encode(errors="replace") if isinstance(body, str) else body if isinstance(body, bytes) else None
+    )
+    read_timeout = timeout[-1] if isinstance(timeout, tuple) else timeout
+    timeout_s = read_timeout if isinstance(read_timeout, int | float) else None
+    host = url.netloc.rpartition("@")[2]
+    return Request(request.method, host, unquote(url.path), url.query, request.headers, data, timeout_s)
+
+
+def _translate(requests: ModuleType, request: Any, error: OSError) -> Any:
+    kind = requests.ReadTimeout if isinstance(error, TimeoutError) else requests.ConnectionError
+    return kind(str(error), request=request)
+
+
+def _edited(request: Any, exchange: Exchange) -> Any:
+    if (edited := exchange.edited()) is None:
+        return request
+    changed = request.copy()
+    changed.url, changed.body = urlsplit(request.url)._replace(path=edited[0]).geturl(), edited[1]
+    changed.prepare_content_length(changed.body)
+    return changed
+
+
+def _build(requests: ModuleType, adapter: Any, request: Any, wire: WireResponse, raw: Any) -> Any:
+    response = requests.Response()
+    response.status_code, response.headers = (
+        wire.status,
+        requests.structures.CaseInsensitiveDict(wire.headers),
+    )
+    response.reason = next((status.phrase for status in HTTPStatus if status == wire.status), "")
+    response.encoding = requests.utils.get_encoding_from_headers(response.headers)
+    response.raw, response.url, response.request, response.connection = raw, request.url, request, adapter
+    return response
+
+
+class _Raw:
+    """Stands in for urllib3's response, and sees the decoded chunks that `requests` streams from it."""
+
+    def __init__(self, exchange: Exchange, inner: Any) -> None:
+        self._exchange = exchange
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def stream(self, *args: Any, **options: Any) -> Iterator[bytes]:
+        return self._exchange.watch(self._inner.stream(*args, **options))
+
+    def close(self) -> None:
+        self._exchange.close()
+        self._inner.close()
+
+
+class _Served:
+    def __init__(self, wire: WireResponse) -> None:
+        self._chunks = served_chunks(wire)
+
+    def stream(self, *_: Any, **__: Any) -> Iterator[bytes]:
+        return self._chunks
+
+    def close(self) -> None: ...

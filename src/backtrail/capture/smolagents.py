@@ -1,0 +1,80 @@
+"""smolagents: tools as steps, whether the model names them or calls them from code, and agents as spans."""
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from backtrail.capture import unfit
+from backtrail.capture.hooks import Original, Proceed, hook
+from backtrail.capture.spans import FrameworkSpan
+from backtrail.capture.tools import ToolStep, is_decorated, note_bodiless
+from backtrail.record.context import Scope
+from backtrail.record.drivers import drive_generator
+
+_FINAL_ANSWER = "final_answer"
+_REMOTE = "A smolagents CodeAgent ran its code in a remote executor, where its tools cannot be held back."
+
+
+def install(smolagents: ModuleType) -> None:
+    for tool_class in (smolagents.Tool, smolagents.tools.PipelineTool):
+        hook(tool_class, "__call__")(partial(_tool, smolagents.agent_types))
+    hook(smolagents.agents, "validate_tool_arguments")(_validation)
+    hook(smolagents.MultiStepAgent, "_run_stream")(_agent)
+    hook(smolagents.remote_executors.RemotePythonExecutor, "__init__")(_remote_executor)
+
+
+def _tool(
+    agent_types: ModuleType,
+    scope: Scope,
+    original: Original,
+    tool: Any,
+    /,
+    *args: Any,
+    sanitize_inputs_outputs: bool = False,
+    **kwargs: Any,
+) -> Proceed | None:
+    if tool.name == _FINAL_ANSWER or is_decorated(tool.forward):
+        return None
+    unwrap_inputs, wrap_output = agent_types.handle_agent_input_types, agent_types.handle_agent_output_types
+    if sanitize_inputs_outputs:
+        args, kwargs = unwrap_inputs(*args, **kwargs)
+    named = _by_name(tool, args, kwargs)
+    step, output_type = ToolStep(scope, tool.name, named), tool.output_type
+
+    def call() -> Any:
+        # The result is recorded before smolagents wraps it in a type of its own.
+        result = step.run(
+            lambda changes: (
+                original.func(tool, **named | changes) if changes else original.func(tool, *args, **kwargs)
+            )
+        )
+        return wrap_output(result, output_type) if sanitize_inputs_outputs else result
+
+    return call
+
+
+def _validation(scope: Scope, original: Original, tool: Any, arguments: Any) -> Proceed:
+    return ToolStep(scope, tool.name, arguments).failing_if_refused()(original)
+
+
+def _agent(scope: Scope, original: Original, agent: Any, task: str, *_: Any, **__: Any) -> Proceed:
+    note_bodiless(scope, _FINAL_ANSWER, *agent.managed_agents)
+    span = FrameworkSpan(scope, agent.name or type(agent).__name__, "agent", input=task, read=_answer)
+    return partial(drive_generator, span, original, (), {})
+
+
+def _remote_executor(scope: Scope, *_: Any, **__: Any) -> None:
+    unfit.mark_run(scope.recorder, _REMOTE)
+
+
+def _by_name(tool: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
+        return args[0]
+    return dict(zip(tool.inputs, args, strict=False)) | kwargs
+
+
+def _answer(steps: list[Any]) -> Any:
+    if not steps or type(steps[-1]).__name__ != "FinalAnswerStep":
+        return None
+    answer = steps[-1].output
+    return str(answer) if isinstance(answer, str) else answer
