@@ -43,9 +43,9 @@ def test_the_trip_planner_meets_the_same_faults_with_either_settings(project):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        (example("calculator"), "x"),
-        (example("calculator", "請計算 135 乘以 28"), "x"),
-        (example("data_analyst"), "x"),
+        (example("calculator"), "garbled_value"),
+        (example("calculator", "請計算 135 乘以 28"), "bad_arguments"),
+        (example("data_analyst"), "invented_value"),
         (example("coding_agent"), "turn_limit"),
     ],
 )

@@ -8,13 +8,9 @@ from dataclasses import dataclass
 
 import backtrail
 from backtrail import Breaker, Retry
-from backtrail.api.steps import StepOptions
 from backtrail.examples.support.options import read_options
 
 MINUTES_FROM_TAIPEI = {"台北": 0, "台中": 49, "台南": 87, "高雄": 99}
-
-BASELINE = StepOptions(timeout=0.3, retry=Retry(attempts=3, backoff_s=0.1), breaker=Breaker(failures=3))
-TUNED = StepOptions(timeout=0.1, retry=Retry(attempts=2, backoff_s=0.02), breaker=Breaker(failures=2))
 
 options = read_options(__doc__, task="台北 台中 台南 高雄", switches=["--tuned"])
 
@@ -36,7 +32,12 @@ def weather(city: str) -> str:
 
 
 @backtrail.tool(
-    name="map.route", fallback=estimate_route, idempotent=True, **(TUNED if options.tuned else BASELINE)
+    name="map.route",
+    timeout=0.1 if options.tuned else 0.3,
+    retry=Retry(attempts=2, backoff_s=0.02) if options.tuned else Retry(attempts=3, backoff_s=0.1),
+    breaker=Breaker(failures=2 if options.tuned else 3),
+    fallback=estimate_route,
+    idempotent=True,
 )
 def route(origin: str, destination: str) -> Route:
     return Route(origin, destination, abs(MINUTES_FROM_TAIPEI[destination] - MINUTES_FROM_TAIPEI[origin]))

@@ -11,7 +11,8 @@ from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Reply
 from backtrail.model.wire import Frame, WireResponse
 from backtrail.policies.fault_specs import SPOILERS
-from backtrail.providers import PROTOCOLS, Protocol
+from backtrail.providers import PROTOCOLS
+from backtrail.providers.protocol import Protocol
 from backtrail.record.seam import Call, Directive
 
 SLOW_S = 2.0

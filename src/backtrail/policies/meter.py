@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from typing import TYPE_CHECKING, Any, cast
 
 from backtrail import values
@@ -43,7 +42,7 @@ class Meter:
         self.budget = budget
         self._depth = depth
         self._limits = {name: limit for name in _RESOURCES if (limit := getattr(budget, name)) is not None}
-        self._used: Counter[str] = Counter()
+        self._used: dict[str, float] = dict.fromkeys(_RESOURCES, 0)
         self._started = time.monotonic()
         self._reported: set[str] = set()
         self._charged_inside: set[str] = set()
@@ -63,9 +62,8 @@ class Meter:
         usage = self._usage(call, metrics, result)
         cost_usd = self._cost_usd(call, usage, result) if "cost_usd" in self._limits else 0
         with self._lock:
-            self._used.update(
-                tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0), cost_usd=cost_usd
-            )
+            self._used["tokens"] += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            self._used["cost_usd"] += cost_usd
         if not self.budget.stop:
             self.report_breaches(call.scope)
 

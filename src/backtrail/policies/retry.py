@@ -60,7 +60,7 @@ class Retry:
 def _retry_after_s(error: Exception) -> float:
     """The header holds seconds or a date (RFC 9110, 10.2.3). 0 if there is none that can be read."""
     headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
-    if not hasattr(headers, "items"):
+    if headers is None or not hasattr(headers, "items"):
         return 0.0
     text = next((str(value) for name, value in headers.items() if str(name).lower() == "retry-after"), "")
     with suppress(ValueError):

@@ -26,7 +26,7 @@ _MAX_DETAILS = 8
 
 
 def chaos_lines(run: Run, report: "ChaosReport", width: int) -> Iterator[Line]:
-    title = [
+    title: list[Line] = [
         marked(f"chaos of {short_id(run.id)} {run.name}", "heading"),
         [(count(len(report.trials), "trial"), "")],
         [(report.verdict, _VERDICTS[report.verdict])],

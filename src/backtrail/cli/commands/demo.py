@@ -11,7 +11,7 @@ _MAIN = "calculator"
 @click.option(
     "--model",
     metavar="NAME",
-    help="Use a real model, such as deepseek-chat, with DEEPSEEK_API_KEY or OPENAI_API_KEY and OPENAI_BASE_URL.",
+    help="A real model, such as deepseek-chat. Needs DEEPSEEK_API_KEY, or OPENAI_API_KEY.",
 )
 def command(example: str | None, model: str | None) -> None:
     """See the whole loop on the bundled examples, with no key and no network.
