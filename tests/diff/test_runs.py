@@ -159,3 +159,8 @@ def test_many_differences_are_cut_short_unless_all_are_asked_for(project):
     assert (short.count("{+A+}"), "and 6 more steps" in short) == (10, True)
     assert "tool_error 0 1 new" in " ".join(short.split())
     assert project.cli("diff", "a.jsonl", "b.jsonl", "--all").stdout.count("{+A+}") == 15
+
+
+def test_runs_without_their_content_are_not_claimed_to_be_wholly_compared():
+    assert diff(chat(), chat()).whole_content
+    assert not diff(chat(), chat(content="preview")).whole_content

@@ -60,3 +60,9 @@ def test_no_match_and_bad_filters_are_said_on_standard_error(project):
     assert (empty.stdout, empty.stderr) == ("", "backtrail: no run matches these filters.\n")
     assert "'soon' is not a time" in project.cli("ls", "--since", "soon", code=2).stderr
     assert "later than --until" in project.cli("ls", "--since", "1h", "--until", "2h", code=2).stderr
+
+
+def test_ids_that_start_alike_are_shown_long_enough_to_differ(project):
+    Story(id="a" * 10 + "f" * 6).end().store(project)
+    ids = [line.split()[0] for line in project.cli("ls").stdout.splitlines()[1:]]
+    assert {"a" * 11, "a" * 10 + "f"} < set(ids)

@@ -276,3 +276,20 @@ def test_follow_prints_as_the_run_goes_on_and_ends_with_it(project, flags, early
     assert show.returncode == 0
     assert late in rest
     assert last in rest.splitlines()[-1]
+
+
+def test_content_that_was_not_recorded_is_not_shown_as_empty():
+    story = Story(content="none")
+    story.emit("tool.call.start", "1", {"name": "pay"})
+    story.emit("tool.call.end", "1")
+    text = shown(story.end())
+    assert "null" not in text
+    assert text.endswith("Answer    not recorded")
+
+
+def test_the_bars_leave_out_the_program_s_start():
+    story = Story()
+    story.wait(9000)
+    header, bar = shown(story.tool("pay", {}, 1, ms=1000).end()).split("\n")[5:7]
+    assert header.split() == ["#", "step", "9.00s", "10.0s", "time"]
+    assert "█" * 50 in bar

@@ -64,6 +64,8 @@ class FindingCount(msgspec.Struct):
 class RunDiff(msgspec.Struct, kw_only=True):
     a: str
     b: str
+    whole_content: bool
+    """If not, a run kept only previews or no content, and differences in what was left out are not seen."""
     setup: list[Setting]
     input: list[Change]
     first_difference: StepDiff | None
@@ -84,6 +86,7 @@ def diff_runs(a: Run, b: Run, findings: tuple[Sequence[Finding], Sequence[Findin
     return RunDiff(
         a=a.id,
         b=b.id,
+        whole_content=all(run.attrs.get("content", "full") == "full" for run in (a, b)),
         setup=setup_changes(a, b),
         input=diff_values(a.input, b.input, "input"),
         first_difference=next((step for step in steps if step.is_real), None),

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from backtrail.jsontext import as_text, canonical
 
@@ -40,7 +40,7 @@ class Change(msgspec.Struct):
 
 def diff_words(before: str, after: str) -> list[Piece]:
     """The `same` and `removed` pieces spell `before`; the `same` and `added` ones spell `after`."""
-    old, new = _WORD.findall(before), _WORD.findall(after)
+    old, new = _words(before, after)
     found = blocks(old, new)
     pieces: list[Piece] = []
     removed: list[str] = []
@@ -60,6 +60,16 @@ def diff_words(before: str, after: str) -> list[Piece]:
             added.append(new_text)
     pieces += [Piece("removed", "".join(removed)), Piece("added", "".join(added))]
     return [piece for piece in pieces if piece.text]
+
+
+def _words(before: str, after: str) -> tuple[list[str], list[str]]:
+    """The words of each. What both start and end with stays whole, which spares splitting most of a text."""
+    head = before[: before.rfind(" ", 0, Prefix.similarity(before, after)) + 1]
+    before, after = before[len(head) :], after[len(head) :]
+    _, space, ending = before[len(before) - Postfix.similarity(before, after) :].partition(" ")
+    tail = space + ending
+    old, new = ([head, *_WORD.findall(text.removesuffix(tail)), tail] for text in (before, after))
+    return old, new
 
 
 def abridged(pieces: Sequence[Piece], context: int = 40) -> list[Piece]:

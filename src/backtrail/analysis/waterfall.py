@@ -40,11 +40,11 @@ class Row(msgspec.Struct, kw_only=True):
 
 def waterfall(run: Run) -> list[Row]:
     """Each row comes after its parent. A row whose parent is missing stands at the top level."""
-    tree = _Tree(run)
+    tree, has_content = _Tree(run), run.attrs.get("content") != "none"
     for span in run.spans:
         tree.add(_span_row(span), span.parent_id, span)
     for step in (*run.steps, *run.io_calls):
-        tree.add(_step_row(step), step.parent_id, step)
+        tree.add(_step_row(step, has_content), step.parent_id, step)
         if len(step.attempts) > 1 or step.estimated:
             _add_attempts(tree, step)
     numbers = {step.id: step.number for step in run.steps}
@@ -97,7 +97,7 @@ def _span_row(span: Span) -> Row:
     return Row(id=span.id, kind="span", label=label, status=span.status, detail=error_line(span.error))
 
 
-def _step_row(step: Step) -> Row:
+def _step_row(step: Step, has_content: bool) -> Row:
     return Row(
         id=step.id,
         kind=step.kind,
@@ -105,7 +105,7 @@ def _step_row(step: Step) -> Row:
         step=step.number or None,
         status=step.status,
         marks=marks_of(step),
-        detail=detail_of(step),
+        detail=detail_of(step) if has_content else error_line(step.error),
     )
 
 

@@ -76,7 +76,10 @@ def _tally(diff: RunDiff) -> Line:
     parts = [f"{states['same']:,} the same"]
     parts += [f"{states[state]:,} {word}" for state, (word, _) in _STATES.items() if state in states]
     verdict = "Steps  " if diff.first_difference else "No real difference in the steps  "
-    return [(verdict, "heading"), (", ".join(parts), "")]
+    caveat = (
+        "" if diff.whole_content else "\nNot all content was recorded, and only what was kept is compared."
+    )
+    return [(verdict, "heading"), (", ".join(parts), ""), (caveat, "warn")]
 
 
 def _step(a: Run, b: Run, step: StepDiff, first: bool, width: int, everything: bool) -> Iterator[Line]:

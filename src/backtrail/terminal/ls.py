@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from itertools import pairwise
+from os.path import commonprefix
 
 from backtrail.model import formatting
 from backtrail.model.run import total
@@ -27,13 +29,16 @@ _COLUMNS = (
 
 def run_listing(summaries: Sequence[RunSummary]) -> Listing:
     now = time.time()
-    return Listing(_COLUMNS, [_row(summary, now) for summary in summaries])
+    # Other tools' ids may start alike, and each must be enough to name its run.
+    shared = (len(commonprefix(pair)) for pair in pairwise(sorted({summary.id for summary in summaries})))
+    id_length = max(formatting.SHORT_ID_LENGTH, 1 + max(shared, default=0))
+    return Listing(_COLUMNS, [_row(summary, id_length, now) for summary in summaries])
 
 
-def _row(run: RunSummary, now: float) -> list[Cell]:
+def _row(run: RunSummary, id_length: int, now: float) -> list[Cell]:
     used = total([run.input_tokens, run.output_tokens])
     return [
-        marked(formatting.short_id(run.id), "id"),
+        marked(run.id[:id_length], "id"),
         marked(run.name),
         marked(run.status, tone(run.status)),
         formatting.age(run.started_at, now),

@@ -43,12 +43,12 @@ def name_line(run: Run) -> Line:
 def title(run: Run, width: int) -> Iterator[Line]:
     """Which run this is, and where it came from."""
     yield from wrap(name_line(run), width)
-    for facts in filter(None, (" · ".join(_about(run)), " · ".join(_chance(run)))):
+    for facts in filter(None, (" · ".join(_about(run)), " · ".join(_conditions(run)))):
         yield from wrap(marked(facts, "muted"), width)
 
 
 def opening(run: Run, width: int) -> Iterator[Line]:
-    return paragraphs(title(run, width), labelled([("Input", _input(run.input))], width))
+    return paragraphs(title(run, width), labelled([("Input", _input(run.input) or _nothing(run))], width))
 
 
 def closing(run: Run, width: int) -> Iterator[Line]:
@@ -61,11 +61,10 @@ def closing(run: Run, width: int) -> Iterator[Line]:
         ("Dropped", marked(_dropped(run), "warn")),
         ("Replay", _replay(run)),
     ]
-    answer = [("none yet" if run.status == "running" else "none", "muted")]
     outcome = [
         ("Ended", marked(run.reason or "", tone(run.status)) if run.status not in ("ok", "degraded") else []),
         ("Error", marked(error_line(run.error), "bad")),
-        ("Answer", answer if run.answer in (None, "") else marked(in_full(run.answer))),
+        ("Answer", _nothing(run) if run.answer in (None, "") else marked(in_full(run.answer))),
     ]
     return paragraphs(
         Listing(_TOOL_COLUMNS, _tool_rows(run)).lines(width),
@@ -87,11 +86,18 @@ def _about(run: Run) -> Iterator[str]:
         yield labels(run.metadata)
 
 
-def _chance(run: Run) -> Iterator[str]:
+def _conditions(run: Run) -> Iterator[str]:
+    if (content := run.attrs.get("content", "full")) != "full":
+        yield "recorded with previews only" if content == "preview" else "recorded without content"
     if faults := run.attrs.get("faults"):
         yield f"injected faults {' '.join(map(str, faults)) if isinstance(faults, list) else faults}"
     if (seed := run.attrs.get("seed")) is not None:
         yield f"seed {seed}"
+
+
+def _nothing(run: Run) -> Line:
+    absent = "none yet" if run.status == "running" else "none"
+    return [("not recorded" if run.attrs.get("content") == "none" else absent, "muted")]
 
 
 def _input(value: Any) -> Line:
@@ -99,7 +105,7 @@ def _input(value: Any) -> Line:
     if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
         value = only
     if value in (None, "", {}):
-        return [("none", "muted")]
+        return []
     text = in_full(value).strip()
     shown = "\n".join(text[:_INPUT_LENGTH].split("\n")[:_INPUT_LINES])
     rest = f"… and {count(len(text) - len(shown), 'more character')} in --json" if shown != text else ""

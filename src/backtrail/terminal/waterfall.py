@@ -22,6 +22,10 @@ class Waterfall:
         self._run, self._rows, self._width = run, rows, width
         self._guides = _guides(rows)
         self._elapsed_ms = elapsed_ms(run)
+        # The time line covers the rows alone, or a program's slow start would squeeze them into a corner.
+        periods = [(row.start_ms, self._end_ms(row)) for row in rows if row.start_ms is not None]
+        self._from_ms = min((start for start, _ in periods), default=0)
+        self._to_ms = max((end for _, end in periods), default=0)
         self._number_width = len(str(len(run.steps)))
         names = {
             (len(guide), row.label)
@@ -31,12 +35,13 @@ class Waterfall:
         widest = max((indent + width_of(_name(label, "")) for indent, label in names), default=0)
         self._label_width = max(min(widest, width * 3 // 8), len("step"))
         # In a narrow terminal the words matter more than the bars.
-        spare = width - self._number_width - self._label_width - _TIME_WIDTH - 4 * GAP - 24
-        self._bar_width = min(spare, width // 4) if self._elapsed_ms and spare >= 8 else 0
+        spare = width - self._number_width - self._label_width - _TIME_WIDTH - 4 * GAP - 18
+        self._bar_width = min(spare, width // 4) if self._to_ms > self._from_ms and spare >= 14 else 0
 
     def lines(self) -> Iterator[Line]:
         if self._rows:
-            axis = "0" + formatting.duration(self._elapsed_ms).rjust(self._bar_width - 1, " ")
+            first = formatting.duration(self._from_ms) if self._from_ms >= 1 else "0"
+            axis = first + formatting.duration(self._to_ms).rjust(self._bar_width - len(first))
             yield self._columns("#", [("step", "muted")], [(axis, "muted")], [("time", "muted")])
         for row, (guide, stem) in zip(self._rows, self._guides, strict=True):
             yield from self._note(row, guide, stem) if row.kind == "note" else self._call(row, guide, stem)
@@ -84,13 +89,17 @@ class Waterfall:
         if below or detail:
             yield margin + cut(joined([*below, detail]), room)
 
+    def _end_ms(self, row: Row) -> float:
+        if row.status == "running":
+            return self._elapsed_ms or 0
+        return (row.start_ms or 0) + (row.duration_ms or 0)
+
     def _bar(self, row: Row) -> Line:
-        if not self._bar_width or not self._elapsed_ms or row.start_ms is None:
+        if not self._bar_width or row.start_ms is None:
             return []
-        scale = self._bar_width / self._elapsed_ms
-        end_ms = self._elapsed_ms if row.status == "running" else row.start_ms + (row.duration_ms or 0)
-        first = min(max(int(row.start_ms * scale), 0), self._bar_width - 1)
-        length = max(min(round(end_ms * scale), self._bar_width) - first, 1)
+        scale = self._bar_width / (self._to_ms - self._from_ms)
+        first = min(int((row.start_ms - self._from_ms) * scale), self._bar_width - 1)
+        length = max(round((self._end_ms(row) - self._from_ms) * scale) - first, 1)
         glyph, style = _BARS.get(row.kind, ("▒", "muted"))
         return [(" " * first, ""), (glyph * length, style if row.status == "ok" else tone(row.status))]
 
