@@ -37,7 +37,11 @@ def _inferred_tools(run: Run) -> Iterator[Obstacle]:
 
 
 def _has_body(run: Run, step: Step, watched: set[str]) -> bool:
-    prompt = run.steps[step.requested_by - 1].prompt if step.requested_by else None
+    asker = run.steps[step.requested_by - 1] if step.requested_by else None
+    if asker and asker.attrs.get("dispatcher") == "backtrail":
+        # `backtrail.Agent` records every tool that it runs.
+        return False
+    prompt = asker.prompt if asker else None
     unknown = (
         prompt is not None and bool(prompt.tools) and all(tool.name != step.name for tool in prompt.tools)
     )

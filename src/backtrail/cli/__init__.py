@@ -1,5 +1,6 @@
 """The command line. Each command is a module of `commands/`, imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -48,3 +49,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="backtrail")
 def main() -> None:
     """A flight recorder and debugger for LLM agents. Start with `backtrail demo`."""
+    # Reading a run makes many objects and few cycles, and the default walks them over and over.
+    gc.set_threshold(100_000)

@@ -27,9 +27,11 @@ def call_site(redactor: Redactor) -> dict[str, str]:
 def describe_site(filename: str, line: int, redactor: Redactor) -> dict[str, str]:
     import linecache
 
+    is_example = os.path.dirname(filename) == _EXAMPLES
+    root = os.path.dirname(os.path.dirname(_EXAMPLES)) if is_example else os.getcwd()
     source = redactor.text(linecache.getline(filename, line).strip())
     return {
-        "code": redactor.text(f"{filename.removeprefix(os.getcwd() + os.sep)}:{line}"),
+        "code": redactor.text(f"{filename.removeprefix(root + os.sep)}:{line}"),
         "source": source[:200],
     }
 
@@ -37,4 +39,4 @@ def describe_site(filename: str, line: int, redactor: Redactor) -> dict[str, str
 @lru_cache(maxsize=4096)
 def _is_users(filename: str) -> bool:
     installed = filename.startswith(_LIBRARIES) or "site-packages" in filename or "dist-packages" in filename
-    return not installed or filename.startswith(_EXAMPLES)
+    return not installed or os.path.dirname(filename) == _EXAMPLES

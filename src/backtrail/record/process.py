@@ -73,6 +73,11 @@ class Process:
         randomness.begin_process(recorder, self.content.redactor.text(" ".join(sys.orig_argv[1:]))[:200])
         self.joined, self._root = True, recorder.scope
 
+    @property
+    def started_root(self) -> Scope | None:
+        """The root scope if there is one yet. Unlike `root_scope`, it starts no run."""
+        return self._root
+
     def root_scope(self) -> Scope:
         if self._root is None:
             with self._lock:
