@@ -135,3 +135,18 @@ def test_a_default_budget_stops_a_run_that_then_replays(project, server):
     assert said == "the budget is spent: tokens is at 50, and the limit is 50\n"
     assert project.cli("replay", "last").stdout == said
     assert len(server.requests) == 2
+
+
+def test_a_model_call_with_policies_around_http_is_counted_once(project, server):
+    source = """
+        import os, backtrail, httpx2
+
+        @backtrail.llm(retry=backtrail.Retry())
+        def ask(prompt):
+            body = {"model": "gpt-4o", "messages": [{"role": "user", "content": prompt}]}
+            return httpx2.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body).json()
+
+        backtrail.agent(lambda: [ask(text) for text in "abc"], budget=backtrail.Budget(tokens=75, steps=3))()
+    """
+    project.record(source)
+    assert (project.load().input_tokens, len(server.requests)) == (60, 3)

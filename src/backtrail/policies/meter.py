@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from backtrail import values
 from backtrail.errors import Halt
-from backtrail.jsontext import loads
-from backtrail.model.messages import Usage
+from backtrail.model.messages import Message, Reply, Usage
 from backtrail.model.run import Run, Step
 from backtrail.record.context import Scope
 from backtrail.record.guard import warn_once
@@ -59,10 +58,11 @@ class Meter:
             self._count(counted, 1)
 
     def charge(self, call: Call, metrics: dict[str, Any], result: Any) -> None:
-        usage = self._usage(call, metrics, result)
-        cost_usd = self._cost_usd(call, usage, result) if "cost_usd" in self._limits else 0
+        reply = self._reply(call, metrics, result)
+        tokens = (reply.usage.input_tokens or 0) + (reply.usage.output_tokens or 0) if reply else 0
+        cost_usd = _cost_usd(call, reply, result) if "cost_usd" in self._limits else 0
         with self._lock:
-            self._used["tokens"] += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            self._used["tokens"] += tokens
             self._used["cost_usd"] += cost_usd
         if not self.budget.stop:
             self.report_breaches(call.scope)
@@ -100,32 +100,38 @@ class Meter:
             attrs = {"resource": resource, "limit": limit, "used": used, "stopped": stopped}
             scope.recorder.emit("budget.exceeded", scope.span_id, attrs=attrs)
 
-    def _usage(self, call: Call, metrics: dict[str, Any], result: Any) -> Usage:
-        if call.kind != "llm":
-            return Usage()
-        if is_inner_model_call(call):
-            self._charged_inside.add(call.parent.span_id)
-        if result is None or call.scope.span_id in self._charged_inside:
-            return Usage(*map(metrics.get, Usage.__struct_fields__))
+    def _reply(self, call: Call, metrics: dict[str, Any], result: Any) -> Reply | None:
+        """As much of a model's reply as its price depends on."""
+        if call.kind != "llm" or call.scope.span_id in self._charged_inside:
+            self._charged_inside.discard(call.scope.span_id)
+            return None
+        if is_inner_model_call(call) and call.parent.step_id:
+            self._charged_inside.add(call.parent.step_id)
+        if result is None:
+            return Reply(Message("assistant"), usage=Usage(*map(metrics.get, Usage.__struct_fields__)))
         from backtrail.providers.function import Function
 
-        return Function().read_result(values.plain(loads(values.dump(result)))).usage
+        return Function().read_result(values.plain(values.encode(result)))
 
-    def _cost_usd(self, call: Call, usage: Usage, result: Any) -> float:
-        if isinstance(result, dict) and type(result.get("cost_usd")) in (int, float):
-            return float(result["cost_usd"])
-        if usage.input_tokens is None:
-            return 0.0
-        from backtrail.analysis.pricing import price_run
 
-        step = Step(id="", kind="llm", name=call.name, status="ok", usage=usage, started_at=time.time())
-        price_run(Run(id="", trace_id="", steps=[step]), call.recorder.settings)
-        if step.cost_usd is None:
-            warn_once(
-                f"{call.name} has no known price, so the cost budget cannot count it. "
-                "Add it to `prices` in [tool.backtrail], or limit tokens."
-            )
-        return step.cost_usd or 0.0
+def _cost_usd(call: Call, reply: Reply | None, result: Any) -> float:
+    if isinstance(result, dict) and type(result.get("cost_usd")) in (int, float):
+        return float(result["cost_usd"])
+    if reply is None or reply.usage.input_tokens is None:
+        return 0.0
+    from backtrail.analysis.pricing import price_run
+
+    step = Step(
+        id="", kind="llm", name=call.name, status="ok", started_at=time.time(), attrs=dict(call.attrs)
+    )
+    step.reply, step.usage = reply, reply.usage
+    price_run(Run(id="", trace_id="", steps=[step]), call.recorder.settings)
+    if step.cost_usd is None:
+        warn_once(
+            f"{call.name} has no known price, so the cost budget cannot count it. "
+            "Add it to `prices` in [tool.backtrail], or limit tokens."
+        )
+    return step.cost_usd or 0.0
 
 
 def is_inner_model_call(call: Call) -> bool:

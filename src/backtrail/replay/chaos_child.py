@@ -11,6 +11,7 @@ from backtrail.record.seam import Call, Directive, Director
 from backtrail.replay.chaos_clock import VirtualClock
 from backtrail.replay.director import ReplayDirector
 from backtrail.replay.halting import Stop
+from backtrail.replay.outcomes import relive
 from backtrail.replay.tape import Take
 
 OUTAGE = "outage"
@@ -61,8 +62,10 @@ class TrialDirector(Director):
             return fault
         if (spoil := fault.alter) and not self._replay.is_live(call):
             # Served without being used up: a program that sees the damage may ask again.
-            relive = partial(self._replay.relive, call, take, take.outcomes[-1])
-            return Directive(instead=lambda: spoil(relive()), labels=fault.labels)
+            ended = Stop(kind="miss", message="The program read past the recorded result.")
+            past_the_end = partial(self._replay.stop, call, ended)
+            result = partial(relive, take.outcomes[-1], self._replay.live_values, past_the_end)
+            return Directive(instead=lambda: spoil(result()), labels=fault.labels)
         answer = self._serve(call, take) or Directive()
         return replace(answer, wait_s=fault.wait_s, alter=fault.alter, labels=answer.labels | fault.labels)
 
