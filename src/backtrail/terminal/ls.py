@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from itertools import pairwise
-from os.path import commonprefix
 
 from backtrail.model import formatting
 from backtrail.model.run import total
@@ -30,8 +28,9 @@ _COLUMNS = (
 def run_listing(summaries: Sequence[RunSummary]) -> Listing:
     now = time.time()
     # Other tools' ids may start alike, and each must be enough to name its run.
-    shared = (len(commonprefix(pair)) for pair in pairwise(sorted({summary.id for summary in summaries})))
-    id_length = max(formatting.SHORT_ID_LENGTH, 1 + max(shared, default=0))
+    ids, id_length = {summary.id for summary in summaries}, formatting.SHORT_ID_LENGTH
+    while len({run_id[:id_length] for run_id in ids}) < len(ids):
+        id_length += 1
     return Listing(_COLUMNS, [_row(summary, id_length, now) for summary in summaries])
 
 
