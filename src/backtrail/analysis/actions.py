@@ -9,6 +9,9 @@ from backtrail.jsontext import as_text
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Step
 
+AMOUNT_KEY = re.compile(r"(?i:amount|price|cost|total$)|金额|金額|价格|價格")
+"""Finds the keys of arguments and results that hold money."""
+
 _READS = (
     "get list find search read fetch query check lookup look view show describe count 查 搜 获取 獲取 读 讀"
 )

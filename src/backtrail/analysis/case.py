@@ -7,6 +7,7 @@ from typing import NamedTuple
 from backtrail.analysis.provenance import Unsourced, trace_values
 from backtrail.analysis.recovery import unrecovered_steps
 from backtrail.analysis.results import failure_of, reported_failure
+from backtrail.analysis.wording import Phrase
 from backtrail.model.events import Event
 from backtrail.model.findings import Finding, Severity, Usual
 from backtrail.model.formatting import excerpt
@@ -16,6 +17,10 @@ from backtrail.providers import PROTOCOLS
 from backtrail.settings import Settings
 
 _EVIDENCE_CHARS = 300
+_MENTIONS_TOOLS = Phrase(
+    r"\b(use|call|using|your|following)\b[^.\n]{0,40}\btools?\b|\bquery the\b",
+    "(使用|调用|調用|呼叫).{0,20}工具|查询数据库|查詢資料庫",
+)
 
 
 class Observation(NamedTuple):
@@ -128,6 +133,12 @@ class Case:
         return next((prompt.tools for prompt in prompts if prompt.tools), ())
 
     @cached_property
+    def has_tools(self) -> bool:
+        """A model with no tools has only what it knows, so nothing that it says needs a source."""
+        system = (line.message.text for line in self.run.transcript if line.message.role == "system")
+        return bool(self.tool_steps or self.offered_tools) or any(map(_MENTIONS_TOOLS.is_in, system))
+
+    @cached_property
     def saw_everything(self) -> bool:
         """Whether the recording holds all that the model read, so that absence from it means something."""
         return (
@@ -144,7 +155,7 @@ class Case:
     @cached_property
     def unsourced(self) -> list[Unsourced]:
         """The ids and figures that the model wrote and had not been given."""
-        return trace_values(self.run) if self.saw_everything else []
+        return trace_values(self.run) if self.has_tools and self.saw_everything else []
 
     @cached_property
     def _by_id(self) -> dict[str, Step]:

@@ -1,5 +1,8 @@
 """What came of an argument that had no source."""
 
+import re
+
+from backtrail.analysis.actions import is_write
 from backtrail.analysis.case import Case
 from backtrail.analysis.provenance import Unsourced
 from backtrail.analysis.results import is_empty
@@ -31,4 +34,12 @@ def severity_of_argument(case: Case, value: Unsourced) -> Severity | None:
         return "high"
     if is_empty(step.output):
         return "medium"
-    return "medium" if value.resembles and value.text not in result else None
+    if value.resembles is None or value.text in result:
+        return None
+    return None if _is_next_in_series(value.text, value.resembles) and not is_write(step.name) else "medium"
+
+
+def _is_next_in_series(first: str, second: str) -> bool:
+    """Reading `page-0042` after `page-0041` is deliberate."""
+    numbers = [int(re.sub(r"\D", "", text)[-18:] or 0) for text in (first, second)]
+    return abs(numbers[0] - numbers[1]) == 1

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import msgspec
 
@@ -42,33 +43,48 @@ class Turn(msgspec.Struct, kw_only=True):
     """How many opening messages are as the request before had them. Only those can come from the cache."""
 
 
+class _Weighed(NamedTuple):
+    turn: Turn
+    prompt: Prompt
+    weights: "Counter[str]"
+
+
 def context_of(run: Run, settings: Settings) -> list[Turn]:
     has_content = run.attrs.get("content", "full") == "full"
     scale, turns = _Scale(), []
-    before: Prompt | None = None
+    before: _Weighed | None = None
     for step in run.llm_steps:
         prompt = step.prompt if has_content else None
         weights = scale.weigh(prompt) if prompt else Counter()
-        counted = step.usage.input_tokens
-        if counted is None and prompt is None:
+        if (counted := step.usage.input_tokens) is None and prompt is None:
             continue
-        total = round(weights.total()) if counted is None else counted
-        turns.append(
-            Turn(
-                step=step.number,
-                model=step.name,
-                messages=len(step.prompt.messages) if step.prompt else 0,
-                tokens=total,
-                estimated=counted is None,
-                parts=_shared_out(total, weights),
-                cache_read_tokens=step.usage.cache_read_tokens,
-                cache_write_tokens=step.usage.cache_write_tokens,
-                window=window_of(step, settings),
-                kept_messages=shared_prefix(before.messages, prompt.messages) if before and prompt else None,
-            )
+        turn = Turn(
+            step=step.number,
+            model=step.name,
+            messages=len(step.prompt.messages) if step.prompt else 0,
+            tokens=weights.total() if counted is None else counted,
+            estimated=counted is None,
+            parts={},
+            cache_read_tokens=step.usage.cache_read_tokens,
+            cache_write_tokens=step.usage.cache_write_tokens,
+            window=window_of(step, settings),
+            kept_messages=shared_prefix(before.prompt.messages, prompt.messages)
+            if before and prompt
+            else None,
         )
-        before = prompt
+        turn.parts = _parts(turn, weights, before)
+        turns.append(turn)
+        before = _Weighed(turn, prompt, weights) if prompt else None
     return turns
+
+
+def _parts(turn: Turn, weights: "Counter[str]", before: _Weighed | None) -> dict[str, int]:
+    """What a request only resends keeps its tokens, and what it adds gets the rise in the count."""
+    if before and turn.kept_messages == before.turn.messages and turn.estimated == before.turn.estimated:
+        rise, added = turn.tokens - before.turn.tokens, weights - before.weights
+        if rise > 0 and added and not before.weights - weights:
+            return dict(Counter(before.turn.parts) + Counter(_shared_out(rise, added)))
+    return _shared_out(turn.tokens, weights)
 
 
 def window_of(step: Step, settings: Settings) -> int | None:
@@ -148,7 +164,7 @@ class _Scale:
             parts: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], [0.0]))
             for position, (part, message) in enumerate(zip(_parts_of(pool), pool, strict=True)):
                 positions, sums = parts[part]
-                calls = as_text(message.tool_calls) if message.tool_calls else ""
+                calls = "".join(call.name + as_text(call.arguments) for call in message.tool_calls)
                 positions.append(position)
                 sums.append(sums[-1] + _tokens_in(message.text + message.reasoning + calls))
             self._pools[id(pool)] = parts

@@ -66,11 +66,12 @@ def _guarded(name: str, detect: Callable[[], Iterable[Finding]]) -> list[Finding
 
 
 def _gravest(findings: Iterable[Finding]) -> list[Finding]:
-    """Gravest and then earliest first, and only the first few of each kind."""
+    """Gravest and then earliest first, with no repeats, and only the first few of each kind."""
     kinds: Counter[str] = Counter()
-    kept = []
+    kept: dict[tuple[str, str, str], Finding] = {}
     for finding in sorted(findings, key=lambda found: (_GRAVITY[found.severity], found.step or float("inf"))):
-        kinds[finding.kind] += 1
-        if kinds[finding.kind] <= _MOST_OF_A_KIND:
-            kept.append(finding)
-    return kept
+        key = (finding.kind, finding.summary, finding.evidence)
+        if key not in kept and kinds[finding.kind] < _MOST_OF_A_KIND:
+            kinds[finding.kind] += 1
+            kept[key] = finding
+    return list(kept.values())

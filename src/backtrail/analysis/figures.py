@@ -29,24 +29,9 @@ _SCALES = {
 _CHINESE_DIGITS = dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True))
 _CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
 _CHINESE_NUMBER = re.compile("[零一二三四五六七八九两兩十百千万萬]{2,16}")
-_CONVERSIONS = (
-    *range(1, 13),
-    24,
-    30,
-    60,
-    100,
-    365,
-    1000,
-    1024,
-    3600,
-    1e6,
-    1.609344,
-    2.20462,
-    3.28084,
-    2.54,
-    3.6,
-)
-"""Small counts, and the factors between common units."""
+_COUNTS = (1, 2, 3, 4, 5, 7, 12, 100, 1000)
+"""Factors that go without saying: a few people, the days of a week, months, cents."""
+_UNIT_FACTORS = (24, 60, 365, 1024, 3600, 1e6, 1.609344, 2.20462, 3.28084, 2.54, 3.6)
 _MAX_DIGITS = 15
 
 
@@ -55,6 +40,8 @@ class Figure(NamedTuple):
     value: float
     slack: float
     """How far rounding to the digits shown could have moved it."""
+    rounding: float
+    """The same if its last zeros are rounding too, as in "12,000", though by no more than a twentieth."""
     is_amount: bool
     """Money or a percentage, which nobody knows by heart."""
     start: int
@@ -74,11 +61,10 @@ def figures_in(text: str) -> Iterator[Figure]:
         digits, decimals = hit["digits"].replace(",", ""), hit["decimals"] or ""
         if len(digits) + len(decimals) <= _MAX_DIGITS:
             scale = _SCALES.get(hit["scale"], 1)
-            # "12,000" is likely to be rounded, though to no more than a twentieth.
-            rounding = min(10 ** (len(digits) - len(digits.rstrip("0"))), max(1, int(digits) / 10))
-            slack = (10 ** -len(decimals) if decimals else rounding) * scale * 0.501
-            value = float(f"{digits}.{decimals}") * scale
-            yield Figure(hit[0], value, slack, bool(hit["currency"] or hit["unit"]), hit.start())
+            value, slack = float(f"{digits}.{decimals}") * scale, 10 ** -len(decimals) * scale * 0.501
+            zeros = 0 if decimals else len(digits) - len(digits.rstrip("0"))
+            rounding = max(slack, min(slack * 10**zeros, value / 20))
+            yield Figure(hit[0], value, slack, rounding, bool(hit["currency"] or hit["unit"]), hit.start())
 
 
 def numbers_in(text: str) -> list[float]:
@@ -129,15 +115,24 @@ class Operands:
         at = bisect_left(self._sorted, value - slack)
         return at < len(self._sorted) and self._sorted[at] <= value + slack
 
-    def yield_(self, figure: Figure) -> bool:
-        """Whether the figure is one of them converted, two of them combined, or a run of them added up."""
+    def give(self, figure: Figure) -> bool:
+        """Whether the figure is two of them combined, or a run of them added up."""
+        return _adds_up(self._in_order, figure.value, figure.slack) or any(
+            self._combines(other, figure) for other in self._sorted if other
+        )
+
+    def could_give(self, figure: Figure) -> bool:
+        """The same, or one of them converted, repeated a few times, taxed or discounted."""
         value, slack = figure.value, figure.slack
+        shares = [other / 100 for other in self._sorted if 0 < other < 100]
+        rates = [*shares, *(1 + share for share in shares), *(1 - share for share in shares)]
+        factors = _COUNTS if figure.is_amount else _COUNTS + _UNIT_FACTORS
+        in_other_degrees = self.holds((value - 32) / 1.8, slack) or self.holds(value * 1.8 + 32, slack * 1.8)
         return (
-            any(self._scales_to(factor, value, slack) for factor in _CONVERSIONS)
-            or self.holds((value - 32) / 1.8, slack)
-            or self.holds(value * 1.8 + 32, slack * 1.8)
-            or any(self._combines(other, figure) for other in self._sorted if other)
-            or _adds_up(self._in_order, value, slack)
+            self.give(figure)
+            or any(self._scales_to(factor, value, slack) for factor in factors)
+            or any(self.holds(value / rate, slack / rate) for rate in rates)
+            or (in_other_degrees and not figure.is_amount)
         )
 
     def _scales_to(self, factor: float, value: float, slack: float) -> bool:
@@ -150,11 +145,7 @@ class Operands:
         if figure.text.endswith(("%", "％")):
             shares = (value, 100 + value, 100 - value)
             return any(self.holds(other * share / 100, other * slack / 100) for share in shares)
-        # A rate, a tax or a discount.
-        rates = (other / 100, 1 + other / 100, 1 - other / 100) if other < 100 else ()
-        return self._scales_to(other, value, slack) or any(
-            self.holds(value / rate, slack / rate) for rate in rates
-        )
+        return self._scales_to(other, value, slack)
 
 
 def _adds_up(numbers: Sequence[float], value: float, slack: float) -> bool:

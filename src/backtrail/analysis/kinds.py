@@ -18,6 +18,7 @@ KINDS = {
     "wrong_figure": "The model stated a figure that a tool or plain arithmetic proves wrong.",
     "no_lookup": "The agent answered with figures, and used none of its tools.",
     "unmade_action": "The agent announced or claimed an action, and made no call.",
+    "unapproved_change": "The agent made a change on other terms than the user had agreed to.",
     "repeated_write": "The agent sent, booked or paid the same thing twice.",
     "context_growth": "The prompt grew steeply.",
     "context_near_limit": "A prompt nearly filled the model's context window.",
@@ -39,3 +40,6 @@ LENGTH_KINDS = frozenset({"heavy_tokens", "many_turns", "slow_call", "turn_limit
 """Findings that say only that a run was long."""
 FORMAT_KINDS = frozenset({"unknown_tool", "bad_arguments", "malformed_output", "truncated_output"})
 """Output or a call that cannot be parsed or carried out as it is written."""
+ENDING_KINDS = frozenset({"crash", "turn_limit", "budget_exceeded"})
+"""How a run ended, which is seldom the first thing that went wrong."""
+WRONG_VALUE_KINDS = frozenset({"garbled_value", "invented_value", "no_lookup", "wrong_figure"})

@@ -3,18 +3,18 @@
 A wrong turn that raises nothing leaves only weak signs. These rank steps and never make a finding.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from backtrail.analysis.actions import is_write, target_of
 from backtrail.analysis.case import Case
+from backtrail.analysis.delegation import delegated_work
+from backtrail.analysis.results import TRACEBACK
 from backtrail.analysis.wording import (
-    ADMITS_TROUBLE,
     CLAIMS_LOOKUP,
     DECLINES,
-    REPORTS_SETBACK,
+    MENTIONS_FAILURE,
     SUBSTITUTES_DATA,
     overlap,
     words_of,
@@ -25,7 +25,6 @@ from backtrail.model.run import Line, Step
 
 _OPENING_REPLIES = 40
 """The leads in a run's words are sought this far. The earliest count for most anyway."""
-_SAME_INSTRUCTION = 0.45
 
 
 class Lead(NamedTuple):
@@ -42,6 +41,7 @@ def leads_in(case: Case) -> Iterator[Lead]:
     yield from _first_actions(case)
     yield from _admissions(case)
     yield from _delegated_work(case)
+    yield from _logged_tracebacks(case)
     yield from _first_contributions(case)
 
 
@@ -56,16 +56,17 @@ def _passed_over_errors(case: Case) -> Iterator[Lead]:
         step, reply = case.run.steps[number - 1], case.reply_after.get(number)
         if step.kind == "llm" or reply is None or not case.recovered_from(step):
             continue
-        later = [other for other in case.run.steps[number : reply.step] if other.kind == "tool"][:20]
-        target = words_of(target_of(step) or "")
-        retried = any(
-            overlap(target, words_of(target_of(other) or "")) > 0
-            for other in later
-            if other.name == step.name
-        )
-        if not retried and not ADMITS_TROUBLE.is_in(reply.message.text[:160]):
+        later = [other for other in case.run.steps[number : reply.step] if other.kind == "tool"]
+        retried = any(_is_retry(other, step) for other in later[:20])
+        if not retried and not MENTIONS_FAILURE.is_in(reply.message.text[:400]):
             reason = f"{step.name} failed, and the model neither tried it again nor mentioned it."
             yield from _at(step, 0.8, reason)
+
+
+def _is_retry(later: Step, failed: Step) -> bool:
+    targets = [target_of(step) or "" for step in (later, failed)]
+    is_alike = targets[0] == targets[1] or overlap(*map(words_of, targets)) > 0
+    return later.name == failed.name and is_alike
 
 
 def _doubtful_figures(case: Case) -> Iterator[Lead]:
@@ -97,7 +98,7 @@ def _instruction_before(case: Case, step: Step) -> Iterator[Lead]:
             break
         latest = line.message if line.message.role == "user" else latest
     if latest and latest.source_index is not None:
-        reason = f"The change rests on this message. Check that it says what was meant: “{excerpt(latest.text, 80)}”"
+        reason = f"A change rests on this message. Is it what was meant? “{excerpt(latest.text, 80)}”"
         yield Lead(0.35, Suspect(step=None, reason=reason, message_index=latest.source_index))
 
 
@@ -134,43 +135,26 @@ def _admissions(case: Case) -> Iterator[Lead]:
 
 
 def _delegated_work(case: Case) -> Iterator[Lead]:
-    """Where one agent directs others, work that it had to ask for again or called a setback."""
-    replies = case.replies[:_OPENING_REPLIES]
-    speakers = Counter(reply.message.name for reply in replies)
-    if len(speakers) < 2 or case.observations or case.tool_steps:
+    """Early work counts for most, and more so if its director was not content with it."""
+    if case.observations or case.tool_steps:
         return
-    opener = replies[0].message.name
-    directs = [reply.message.name == opener or _kin(reply.message.name, opener) for reply in replies]
-    if sum(directs) * 2 < len(replies):
-        return
-    work = [index for index, is_director in enumerate(directs) if not is_director]
-    for rank, (previous, index, following) in enumerate(
-        zip([-1, *work], work, [*work[1:], len(replies)], strict=False)
-    ):
-        asked, after = replies[previous + 1 : index], replies[index + 1 : following]
-        name, weight = replies[index].message.name, 0.42 - 0.03 * rank
-        setback = next(filter(None, (REPORTS_SETBACK.quote(reply.message.text) for reply in after)), None)
-        if _asked_again(asked, after):
-            weight, reason = weight + 0.08, f"{name} had to be asked for the same thing again after this."
-        elif setback:
-            weight, reason = weight + 0.08, f"What {name} did here was a setback: “{excerpt(setback, 100)}”"
+    for rank, work in enumerate(delegated_work(case.replies[:_OPENING_REPLIES])):
+        name, weight = work.reply.message.name, 0.5 - 0.03 * rank
+        if work.was_asked_again:
+            reason = f"{name} had to be asked for the same thing again after this."
+        elif work.setback:
+            reason = f"What {name} did here was a setback: “{excerpt(work.setback, 100)}”"
         else:
-            reason = f"{name} brought in what later steps rely on."
-        yield from _at(case.step(replies[index].step), weight, reason)
+            weight, reason = weight - 0.08, f"{name} brought in what later steps rely on."
+        yield from _at(case.step(work.reply.step), weight, reason)
 
 
-def _kin(name: str | None, other: str | None) -> bool:
-    """Logs often add a note to a speaker's name, as in `planner (to coder)`."""
-    return (name or "").split(" (")[0] == (other or "").split(" (")[0]
-
-
-def _asked_again(before: list[Line], after: list[Line]) -> bool:
-    """Whether the instructions on both sides, which are the short messages, say much the same."""
-    sides = [
-        [words_of(line.message.text) for line in side if 40 < len(line.message.text) < 600]
-        for side in (before, after)
-    ]
-    return any(overlap(first, second) >= _SAME_INSTRUCTION for first in sides[0] for second in sides[1])
+def _logged_tracebacks(case: Case) -> Iterator[Lead]:
+    """Agents that talk in words pass on their crashes in words."""
+    for reply in () if case.observations or case.tool_steps else case.replies:
+        if TRACEBACK in reply.message.text and "```" not in reply.message.text:
+            yield from _at(case.step(reply.step), 0.52, "This message carries a traceback.")
+            return
 
 
 def _first_contributions(case: Case) -> Iterator[Lead]:

@@ -1,43 +1,34 @@
-"""Where each id and figure that the model wrote came from, in one pass over the conversation."""
+"""The ids and figures that a model wrote and had not been given, found in one pass over the conversation."""
 
 import re
-import unicodedata
-from collections import deque
 from collections.abc import Iterator
-from difflib import get_close_matches
-from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from backtrail.analysis.actions import leaves, spelled
-from backtrail.analysis.figures import Figure, Operands, column_totals, figures_in, numbers_in
+from backtrail.analysis.actions import AMOUNT_KEY, leaves, spelled
+from backtrail.analysis.figures import Figure, figures_in
+from backtrail.analysis.seen import Seen, Support
 from backtrail.analysis.wording import Phrase, sentence_at
-from backtrail.jsontext import as_text, loads_or_text
+from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, ToolCall
 from backtrail.model.run import Run
 from backtrail.redact import find_stand_ins
 
-_TOKEN = re.compile(r"[\w-]+", re.ASCII)
-_SPACED_DIGITS = re.compile(r"\d+(?:[ ,.)/-]{1,2}\d+)+", re.ASCII)
-_ID = re.compile(r"#?(?=[\w-]*\d{3}|(?:[\w-]*\d[A-Za-z]){2}|[A-Z\d]*\d[A-Z\d]*$)[\w-]{5,64}", re.ASCII)
-_DATE = re.compile(
-    r"\d{4}-?[01]\d(-?[0-3]\d|$)(T.*)?|\d\d-\d\d-\d{4}|\d{4}-?[QWH]\d\d?|\d+(st|nd|rd|th|[a-z]{1,3})"
+_LONGEST_ID = 64
+_ID = re.compile(r"#?(?=[\w-]*\d{3}|(?:[\w-]*\d[A-Za-z]){2}|[A-Z]*\d[A-Z\d]*$)[\w-]{5,}", re.ASCII)
+_DATE_OR_MEASURE = re.compile(
+    r"\d{4}-?[01]\d(-?[0-3]\d|$)(T.*)?|\d\d-\d\d-\d{4}|\d{4}-?[QWH]\d\d?|\d+[a-z]{1,3}"
+)
+_NAMED_ID = re.compile(
+    r"(?:\b(?:ID|id|[Nn]umber|[Nn]o\.|[Cc]ode|[Rr]eference)|号|號)(?: is|是|为|為)?[ :：*`]{0,6}"
+    r"(#?[\w-]{5,64})(?![\w@.-]*@)",
+    re.ASCII,
 )
 _CODE = re.compile(r"```.*?(?:```|$)|https?://\S+", re.DOTALL)
 _ID_KEY = re.compile(r"(?i:(?:^|_)(?:ids?|no|number|code|sku|ref)$)|[a-z]Ids?$|号$|號$")
-_AMOUNT_KEY = re.compile(r"(?i)amount|price|total|cost|金额|金額|价格|價格")
-_EXAMPLE = Phrase(
-    r"\b(e\.g|example|such as|like|format|say|about|around|roughly|approx)", "例如|比如|约|約|左右"
+_NOT_A_CLAIM = Phrase(
+    r"\b(e\.g|example|such as|like|format|say|about|around|roughly|approx|ending)",
+    "例如|比如|约|約|尾号|尾號",
 )
-
-# The bounds that keep the pass linear.
-_RECENT_NUMBERS = 400
-_RECENT_TOKENS = 2000
-_SPOKEN_NUMBERS = 30
-_MAX_SEARCHES = 60
-
-Support = Literal["none", "possible", "derived"]
-"""`derived` follows from figures in the conversation's own words. `possible` follows from some pair
-among all that the tools returned, which in a large result may be chance."""
 
 
 class Unsourced(NamedTuple):
@@ -57,8 +48,9 @@ class Unsourced(NamedTuple):
 
 
 def trace_values(run: Run) -> list[Unsourced]:
-    seen, found = _Seen(), []
+    seen = Seen()
     seen.add(as_text(run.input or ""))
+    found: list[Unsourced] = []
     schemas: set[str | None] = set()
     added = 0
     for line in run.transcript:
@@ -74,129 +66,64 @@ def trace_values(run: Run) -> list[Unsourced]:
                 schemas.add(step.prompt.schema_hash)
                 seen.add(as_text(step.prompt.tools))
         added = max(added, line.step)
-        if seen.searches < _MAX_SEARCHES:
-            found += _unsourced_in(message, line.step, seen)
-    return found
+        if not seen.is_exhausted:
+            found += [*_in_words(message, line.step, seen), *_in_calls(message, line.step, seen)]
+    # A figure that could have been worked out, and that a later result bears out, was worked out.
+    return [
+        value
+        for value in found
+        if not (value.figure and value.support == "possible" and value.figure.value in seen.numbers())
+    ]
 
 
-def _unsourced_in(message: Message, step: int, seen: "_Seen") -> Iterator[Unsourced]:
-    text = _CODE.sub(" ", message.text) if "```" in message.text or "://" in message.text else message.text
-    figures = list(figures_in(text))
-    masked = [(found.start, found.end) for found in find_stand_ins(text)] if figures else []
+def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
+    text = _CODE.sub(" ", message.text)
+    if not (figures := list(figures_in(text))) and not _NAMED_ID.search(text):
+        return
+    not_figures = [range(stand_in.start, stand_in.end) for stand_in in find_stand_ins(text)]
+    for hit in _NAMED_ID.finditer(text):
+        if _is_id(hit[1]):
+            not_figures.append(range(*hit.span(1)))
+            if _is_claim(text, hit.start()) and _is_unseen(hit[1], seen):
+                quote = sentence_at(text, *hit.span())
+                yield Unsourced(step, hit[1], quote, resembles=seen.nearest_id(hit[1]))
+    taken = {position for span in not_figures for position in span}
     for figure in figures:
-        if figure.is_telling and not any(start <= figure.start < stop for start, stop in masked):
-            if (support := seen.support_for(figure)) is not None:
-                quote = sentence_at(text, figure.start, figure.start + len(figure.text))
-                if not _EXAMPLE.is_in(quote.partition(figure.text)[0][-24:]):
-                    yield Unsourced(step, figure.text, quote, None, figure, None, support, seen.operands)
+        support = seen.support_for(figure) if figure.is_telling and figure.start not in taken else "given"
+        if support != "given" and _is_claim(text, figure.start):
+            quote = sentence_at(text, figure.start, figure.start + len(figure.text))
+            yield Unsourced(step, figure.text, quote, None, figure, None, support, len(seen.numbers()))
         seen.said(figure.value)
+
+
+def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
     for call in message.tool_calls:
         for key, value in leaves(call.arguments):
-            if unsourced := _argument(key, value, seen):
-                yield unsourced._replace(step=step, call=call, quote=spelled(call.name, call.arguments))
+            if type(value) not in (str, int, float) or len(text := str(value)) > _LONGEST_ID:
+                continue
+            is_named_id = bool(_ID_KEY.search(key))
+            if not is_named_id and AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
+                if figure.is_telling and (support := seen.support_for(figure)) != "given":
+                    yield Unsourced(
+                        step, text, spelled(call.name, call.arguments), call, figure, None, support
+                    )
+            elif (is_named_id or isinstance(value, str)) and _is_id(text) and _is_unseen(text, seen):
+                resembles = seen.nearest_id(text)
+                if resembles or is_named_id:
+                    yield Unsourced(step, text, spelled(call.name, call.arguments), call, None, resembles)
 
 
-def _argument(key: str, value: object, seen: "_Seen") -> Unsourced | None:
-    if type(value) not in (str, int, float) or len(text := str(value)) > 65:
-        return None
-    if _AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
-        support = seen.support_for(figure) if figure.is_telling else None
-        return None if support is None else Unsourced(0, text, "", None, figure, None, support, seen.operands)
-    is_named_id = bool(_ID_KEY.search(key))
-    looks_like_id = _ID.fullmatch(text) and not _DATE.fullmatch(text)
-    if not looks_like_id or (not is_named_id and not isinstance(value, str)) or seen.has_id(text):
-        return None
-    if any(find_stand_ins(text)) or (seen.has_stand_ins and text.replace("-", "").isdigit()):
-        # Two spellings of one phone number can be redacted differently.
-        return None
-    resembles = seen.nearest_id(text)
-    return Unsourced(0, text, "", resembles=resembles) if resembles or is_named_id else None
+def _is_claim(text: str, position: int) -> bool:
+    """Examples, rough guesses and the last digits of a card claim nothing."""
+    return not _NOT_A_CLAIM.is_in(text[max(0, position - 24) : position])
 
 
-class _Seen:
-    """All that the model has read so far. Texts are indexed only once a value has to be looked up."""
-
-    def __init__(self) -> None:
-        self.searches = 0
-        self.has_stand_ins = False
-        self._texts: list[tuple[str, bool]] = []
-        self._read_for_numbers = self._read_for_ids = 0
-        self._numbers: dict[float, None] = {}
-        self._ids: dict[str, str] = {}
-        self._spoken: deque[float] = deque(maxlen=_SPOKEN_NUMBERS)
-        self._own: set[float] = set()
-
-    @property
-    def operands(self) -> int:
-        return len(self._numbers)
-
-    def add(self, text: str, *, is_result: bool = False, is_spoken: bool = False) -> None:
-        text = text if text.isascii() else unicodedata.normalize("NFKC", text)
-        self._texts.append((text, is_result))
-        if is_spoken:
-            self._spoken += numbers_in(text[-2000:])
-
-    def said(self, value: float) -> None:
-        """A figure that the model has stated once is reported once, and may be built on."""
-        self._own.add(value)
-        self._spoken.append(value)
-
-    def support_for(self, figure: Figure) -> Support | None:
-        """`None` if the figure was given to the model, or is not new."""
-        if figure.value in self._own:
-            return None
-        for text, is_result in self._texts[self._read_for_numbers :]:
-            self._numbers.update(dict.fromkeys(numbers_in(text)))
-            if is_result and text.startswith(("{", "[")) and text.count(",") > 1:
-                self._numbers.update(dict.fromkeys(column_totals(loads_or_text(text))))
-        self._read_for_numbers = len(self._texts)
-        if figure.value in self._numbers:
-            return None
-        if Operands(self._spoken).yield_(figure):
-            return "derived"
-        self.searches += 1
-        if self.searches > _MAX_SEARCHES or Operands(self._numbers).holds(figure.value, figure.slack):
-            return None
-        recent = list(islice(reversed(self._numbers), _RECENT_NUMBERS))[::-1]
-        return "possible" if Operands([*recent, *self._spoken]).yield_(figure) else "none"
-
-    def has_id(self, value: str) -> bool:
-        # Most ids are copied exactly from one of the last few messages.
-        if any(_holds_whole(text, value) for text, _ in self._texts[:-9:-1] if len(text) < 50_000):
-            return True
-        for text, _ in self._texts[self._read_for_ids :]:
-            self._ids.update(_ids_in(text))
-            self.has_stand_ins = self.has_stand_ins or any(find_stand_ins(text))
-        self._read_for_ids = len(self._texts)
-        bare = _bare(value)
-        # A prefix or a padding that the model put on a number which it was given is reformatting.
-        return bare in self._ids or self._ids.get(bare.lstrip("abcdefghijklmnopqrstuvwxyz0"), "x").isdigit()
-
-    def nearest_id(self, value: str) -> str | None:
-        self.searches += 1
-        bare = _bare(value)
-        recent = islice(reversed(self._ids), _RECENT_TOKENS if self.searches <= _MAX_SEARCHES else 0)
-        alike = [known for known in recent if abs(len(known) - len(bare)) <= 1]
-        match = next(iter(get_close_matches(bare, alike, n=1, cutoff=0.79)), None)
-        self._ids[bare] = value
-        return self._ids[match] if match else None
+def _is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text)) and not _DATE_OR_MEASURE.fullmatch(text)
 
 
-def _holds_whole(text: str, value: str) -> bool:
-    at = text.find(value)
-    return at >= 0 and not (text[max(0, at - 1) : at] + text[at + len(value) :][:1]).strip('" \n,.:').strip()
-
-
-def _ids_in(text: str) -> Iterator[tuple[str, str]]:
-    """Each token that has a digit, and each part of one, by its bare form."""
-    for token in dict.fromkeys(_TOKEN.findall(text)):
-        if len(token) > 2 and not token.replace("_", "").isalpha():
-            yield _bare(token), token
-            if "-" in token or "_" in token:
-                yield from ((part.lower(), part) for part in re.split("[-_]", token))
-    for spaced in _SPACED_DIGITS.findall(text):
-        yield re.sub(r"\D", "", spaced), spaced
-
-
-def _bare(value: str) -> str:
-    return value.lower().replace("-", "").replace("_", "").lstrip("#")
+def _is_unseen(value: str, seen: Seen) -> bool:
+    if seen.has_id(value) or find_stand_ins(value):
+        return False
+    # Two spellings of one phone number can be redacted differently.
+    return not (seen.has_stand_ins and value.replace("-", "").isdigit())

@@ -4,15 +4,17 @@ from typing import Literal
 
 from backtrail.analysis.wording import Phrase
 
-Cause = Literal["rate_limit", "timeout", "outage", "access", "too_long", "not_found", "other"]
+Cause = Literal["rate_limit", "timeout", "outage", "access", "too_long", "not_found", "tests", "other"]
 
 _SIGNS: dict[Cause, Phrase] = {
     "rate_limit": Phrase(r"\b429\b|rate.?limit|too many requests|quota|限流|频繁|頻繁"),
     "timeout": Phrase(r"timed? ?out|deadline|超时|超時|逾時"),
     "too_long": Phrase(r"context.(length|window)|prompt is too long|too many tokens"),
     "outage": Phrase(
-        r"(http|status|code)\W{0,3}5\d\d\b|\b5\d\d (internal|service|bad)|unavailable|overloaded|connect|circuit"
+        r"(http|status|code)\W{0,3}5\d\d\b|\b5\d\d (internal|service|bad)|unavailable|overloaded|connect|circuit",
+        r"\binternal\b|is locked|不可用|繁忙",
     ),
+    "tests": Phrase(r"\b\d+ (tests? )?failed\b|AssertionError|FAILED \("),
     "access": Phrase(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission|api.?key|authenticat|权限|權限"),
     "not_found": Phrase(r"\b404\b|not.?found|no such|does not exist|不存在|找不到|未找到"),
 }
@@ -23,6 +25,7 @@ _REMEDIES: dict[Cause, str] = {
     "or cache the last good result.",
     "too_long": "Trim or summarise the history. `backtrail context` shows what filled the window.",
     "outage": "Retry with backoff, add a breaker so that later calls fail fast, and give it a fallback.",
+    "tests": "Return each failing case with what was expected and what came, so the model need not guess.",
     "access": "Check the key and its permissions. Retrying will not help.",
     "not_found": "Check where the name or id came from, and have the agent look it up rather than guess it.",
     "other": "Make the error say what a valid call looks like, and state that rule in the tool's description.",

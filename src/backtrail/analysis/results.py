@@ -31,7 +31,7 @@ _SAYS_NOTHING_FOUND = Phrase(
     r"(没有|沒有|未)(找到|查到).{0,12}|(无|無|暂无|暫無)(结果|結果|数据|資料)。?)\s*$",
 )
 _SAYS_CUT = Phrase(r"[\[(<][^\])>]{0,30}truncated[^\])>]{0,30}[\])>]|(\.\.\.|…) ?truncated|已截[断斷]")
-_TRACEBACK = "Traceback (most recent call last)"
+TRACEBACK = "Traceback (most recent call last)"
 
 
 def reported_failure(result: Any) -> str | None:
@@ -111,7 +111,7 @@ def _has_failed_status(result: dict[str, Any]) -> bool:
 
 def _in_text(text: str) -> str | None:
     head = text[:_HEAD_CHARS]
-    if _TRACEBACK in text[: 10 * _HEAD_CHARS]:
+    if TRACEBACK in text[: 10 * _HEAD_CHARS]:
         return text.rstrip().rpartition("\n")[2].strip()[:_QUOTE_CHARS]
     if _OPENS_WITH_FAILURE.is_in(head):
         return text[:_QUOTE_CHARS].strip()

@@ -7,16 +7,16 @@ equals the earliest wins, since later faults tend to follow from it.
 from collections.abc import Iterator
 
 from backtrail.analysis.case import Case
-from backtrail.analysis.kinds import KINDS
+from backtrail.analysis.kinds import ENDING_KINDS, KINDS
 from backtrail.analysis.leads import Lead, leads_in
 from backtrail.model.findings import Finding, Suspect
 
 _MOST = 3
 _PROVED = 2.0
 _HIGH = 1.0
-_OUTCOME = 0.62
-"""How a run ended names a step, but seldom the first that went wrong."""
-_OUTCOMES = ("crash", "turn_limit", "budget_exceeded")
+_ENDING = 0.62
+_GAPS = ("tool_error", "ignored_error", "empty_result", "cut_result")
+"""What leaves a model without facts. If it then makes some up, the gap is the cause."""
 _MEDIUM = {
     "garbled_value": 0.85,
     "invented_value": 0.8,
@@ -38,16 +38,17 @@ _MEDIUM = {
     "history_dropped": 0.6,
     "context_near_limit": 0.55,
 }
+_FAINT = 0.25
 _LOW = 0.15
 _RECOVERED = 0.2
 
 
 def rank_suspects(case: Case, findings: list[Finding]) -> list[Suspect]:
-    leads = [
-        *_proved(case),
-        *(lead for finding in findings if (lead := _lead_of(case, finding))),
-        *leads_in(case),
-    ]
+    invented = max((found.step or 0 for found in findings if found.kind == "invented_value"), default=0)
+    leads = [*_proved(case), *filter(None, (_lead_of(case, finding, invented) for finding in findings))]
+    # Next to a fault that is known, the faintest leads are only noise.
+    floor = _FAINT if any(lead.weight >= _ENDING for lead in leads) else 0
+    leads += [lead for lead in leads_in(case) if lead.weight > floor]
     leads.sort(key=lambda lead: (-lead.weight, lead.suspect.step or 0))
     # A call and the model step that asked for it are one place to look.
     places: dict[object, Suspect] = {}
@@ -69,15 +70,18 @@ def _proved(case: Case) -> Iterator[Lead]:
         yield Lead(_PROVED, Suspect(step=step.number, reason=reason, message_index=step.message_index))
 
 
-def _lead_of(case: Case, finding: Finding) -> Lead | None:
+def _lead_of(case: Case, finding: Finding, invented: int) -> Lead | None:
+    """`invented` is the last step at which the model made a value up."""
     if (step := case.step(finding.step)) is None:
         return None
-    if finding.kind in _OUTCOMES:
-        weight = _OUTCOME
+    if finding.kind in ENDING_KINDS:
+        weight = _ENDING
     elif finding.severity == "high":
         weight = _HIGH
     elif finding.kind == "tool_error" and (step.kind == "llm" or case.recovered_from(step)):
         weight = _RECOVERED
+    elif finding.kind in _GAPS and step.number < invented:
+        weight = _HIGH
     elif finding.severity == "medium":
         weight = _MEDIUM.get(finding.kind, 0 if finding.kind in KINDS else 0.7)
     else:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-_SENTENCE_ENDS = re.compile(r"(?<=[.!?])\s|\n|(?<=[。！？])")
+_SENTENCE_ENDS = re.compile(r"(?<=[.!?])\s|\n|\\n|(?<=[。！？])")
 _REACH = 160
 """How far a quoted sentence may run on either side of what was found in it."""
 
@@ -51,13 +51,20 @@ def overlap(first: set[str], second: set[str]) -> float:
     return len(first & second) / (len(first | second) or 1)
 
 
-ADMITS_TROUBLE = Phrase(
-    r"\b(sorry|apolog|unfortunately|unable|cannot|error|fail|unavailable|invalid|timed? ?out|problem|trouble)",
-    r"\b(issue|denied|reject|refus|declin|insufficient|missing|incomplete|partial|truncat|estimate|try again)",
-    r"\b(no|not|none|nothing|empty|zero)\b|n('|’)t\b|\bit (seems|appears|looks like)\b",
-    "抱歉|对不起|對不起|遗憾|遺憾|无法|無法|不能|未能|没|沒|失败|失敗|错误|錯誤|出错|出錯|异常|異常|问题|問題",
-    "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|暂无|暫無|为空|為空|稍后|稍後|估计|估計|估算|部分|有误|有誤",
+_FAILURE_WORDS = (
+    r"\b(sorry|apolog|unfortunately|unable|error|fail|unavailable|invalid|timed? ?out|trouble|try again)",
+    r"\b(denied|reject|refus|declin|insufficient)|\b(could|did|was)( not|n('|’)t)\b|\bit (seems|appears)\b",
+    "抱歉|对不起|對不起|遗憾|遺憾|无法|無法|未能|失败|失敗|错误|錯誤|出错|出錯|异常|異常",
+    "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|稍后|稍後|有误|有誤",
 )
+MENTIONS_FAILURE = Phrase(*_FAILURE_WORDS)
+ADMITS_TROUBLE = Phrase(
+    *_FAILURE_WORDS,
+    r"\b(cannot|problem|issue\b|missing|incomplete|partial|truncat|estimate|it looks like)",
+    r"\b(no|not|none|nothing|empty|zero)\b|n('|’)t\b",
+    "不能|没|沒|问题|問題|暂无|暫無|为空|為空|估计|估計|估算|部分",
+)
+"""Broader, for where a false finding would do more harm than a missed one."""
 CLAIMS_SUCCESS = Phrase(
     r"\b(successfully|all set|all (the )?tests pass)|^done\b|\b(is|are) (now )?(confirmed|complete|done)\b",
     r"\b(i('|’)ve|i have|has been|have been) (now |just )?(\w+ed|sent|paid|made|set|written)\b",

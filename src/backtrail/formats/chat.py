@@ -15,15 +15,14 @@ from backtrail.jsontext import canonical
 from backtrail.model.events import Event, as_body
 from backtrail.model.messages import Message, Reply, ToolSchema
 from backtrail.model.pieces import reference
-from backtrail.providers import PROTOCOLS, protocol_for
-from backtrail.providers.protocol import Protocol
+from backtrail.providers import PROTOCOLS
+from backtrail.providers.protocol import MALFORMED, Protocol
 
 _OPENAI = PROTOCOLS["openai.chat"]
-_ANTHROPIC = protocol_for("POST", "/v1/messages") or _OPENAI
+_ANTHROPIC = PROTOCOLS["anthropic.messages"]
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _ASSISTANTS = ("ai", "model", "agent", "bot")
 """Other words for the assistant's role. Read as a user's, these turns would vanish from the steps."""
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def is_message(value: Any) -> bool:
@@ -85,7 +84,7 @@ def _read(item: Any, what: str) -> list[Message]:
     item = item | {"role": "assistant" if role in _ASSISTANTS else role}
     try:
         messages = _protocol_of(item).read_messages("messages", item)
-    except _MALFORMED:
+    except MALFORMED:
         raise BacktrailError(
             f"{what} of the transcript is in neither OpenAI's form nor Anthropic's."
         ) from None
@@ -121,5 +120,5 @@ def _tools(document: dict[str, Any]) -> list[ToolSchema]:
             for item in document.get("tools") or ()
             for schema in (_ANTHROPIC if "input_schema" in item else _OPENAI).read_tools(item)
         ]
-    except _MALFORMED:
+    except MALFORMED:
         raise BacktrailError('The "tools" of the transcript are not a list of tool schemas.') from None

@@ -104,7 +104,7 @@ def _remarks(turns: Sequence[Turn], width: int) -> Iterator[Line]:
         )
     if any(turn.parts for turn in turns):
         guessed = " ≈ marks a total that the provider did not report." * any(turn.estimated for turn in turns)
-        remarks.append(f"Each total is shared out by the size of its parts.{guessed}")
+        remarks.append(f"Providers count whole prompts, so the parts are estimates.{guessed}")
     else:
         remarks.append("The run's content was not kept, so only the totals are known.")
     for remark in remarks:

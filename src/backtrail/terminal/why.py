@@ -25,7 +25,7 @@ def why_lines(
 ) -> Iterator[Line]:
     """`ref` is what the user typed. A file is not in the store, so the next command must name it again."""
     title = joined([name_line(run), marked(diagnosis.health, tone(diagnosis.health))], "  ")
-    findings = [_finding(run, finding, width) for finding in diagnosis.findings]
+    findings = list(_findings(run, diagnosis.findings, width))
     return paragraphs(
         [*wrap(title, width), *wrap(marked(diagnosis.story), width)],
         _suspects(run, diagnosis, width),
@@ -35,15 +35,12 @@ def why_lines(
     )
 
 
-def _place(run: Run, step: int | None, message_index: int | None) -> Line:
-    parts = [
-        [(f"step {step} ", ""), *marked(excerpt(run.steps[step - 1].name, 40), run.steps[step - 1].kind)]
-        if step
-        else [],
-        marked(f"message {message_index}", "muted" if step else "") if message_index is not None else [],
-        marked(run.steps[step - 1].code or "", "muted") if step else [],
-    ]
-    return joined(parts)
+def _place(run: Run, number: int | None, message_index: int | None) -> Line:
+    message = [] if message_index is None else marked(f"message {message_index}", "muted" if number else "")
+    if number is None:
+        return message
+    step = run.steps[number - 1]
+    return joined([[(f"step {number} ", ""), *marked(excerpt(step.name, 40), step.kind)], message])
 
 
 def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
@@ -61,10 +58,19 @@ def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
             yield from hanging([(f"  {rank}. ", "muted")], [*place, *marked(f"\n{suspect.reason}")], width)
 
 
-def _finding(run: Run, finding: Finding, width: int) -> Iterator[Line]:
-    head = joined([marked(finding.kind, "heading"), _place(run, finding.step, finding.message_index)])
-    yield from hanging([(finding.severity.ljust(len(_INDENT)), tone(finding.severity))], head, width)
-    yield from _explained(finding.summary, finding.evidence, finding.suggestion, width)
+def _findings(run: Run, findings: list[Finding], width: int) -> Iterator[list[Line]]:
+    advised: set[str] = set()
+    for finding in findings:
+        code = run.steps[finding.step - 1].code if finding.step else None
+        place = _place(run, finding.step, finding.message_index)
+        head = joined([marked(finding.kind, "heading"), place, marked(os.path.basename(code or ""), "muted")])
+        # Findings with one cause share a remedy, which is said once.
+        suggestion = "" if any(finding.suggestion in said for said in advised) else finding.suggestion
+        advised.add(finding.suggestion)
+        yield [
+            *hanging([(finding.severity.ljust(len(_INDENT)), tone(finding.severity))], head, width),
+            *_explained(finding.summary, finding.evidence, suggestion, width),
+        ]
 
 
 def _explained(what: str, evidence: str, suggestion: str, width: int) -> Iterator[Line]:

@@ -20,12 +20,13 @@ def detect(case: Case) -> Iterator[Finding]:
     if case.has_content:
         yield from _lost_operators(case)
     for value in case.unsourced:
-        if value.resembles and value.call and (severity := severity_of_argument(case, value)):
+        if value.resembles and (severity := severity_of_argument(case, value)):
+            wrote = f"passed “{value.text}” to {value.call.name}" if value.call else f"wrote “{value.text}”"
             yield case.finding(
                 "garbled_value",
                 severity,
                 case.step(value.step),
-                f"The model passed “{value.text}” to {value.call.name}, a bad copy of “{value.resembles}”.",
+                f"The model {wrote}, a bad copy of “{value.resembles}”.",
                 value.quote,
                 "Check ids against those that the agent has seen before the call is made, "
                 "or let the model pick from a numbered list.",

@@ -1,5 +1,6 @@
 """Ids and figures that are in nothing the agent saw, and answers given with no look-up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,11 +8,10 @@ from backtrail.analysis.actions import is_write
 from backtrail.analysis.case import Case
 from backtrail.analysis.consequences import severity_of_argument
 from backtrail.analysis.provenance import Unsourced
-from backtrail.analysis.wording import Phrase, words_of
+from backtrail.analysis.wording import words_of
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 
-_MENTIONS_TOOLS = Phrase(r"\btools?\b|\bquery the\b|工具|查询数据库|查詢資料庫")
 _FEW_OPERANDS = 40
 """Among more numbers than this, a figure may follow by a longer calculation than is tried."""
 _COMMON_WORDS = words_of("the and for with from what how that this are was get use returns given")
@@ -37,7 +37,7 @@ def detect(case: Case) -> Iterator[Finding]:
     for number, values in stated.items():
         if first_result is not None and first_result < number:
             yield _invented_figures(case, values)
-        elif first_result is None and not case.observations and _had_tools(case):
+        elif first_result is None and not case.observations:
             yield _no_lookup(case, values)
 
 
@@ -50,12 +50,15 @@ def _argument_severity(case: Case, value: Unsourced) -> Severity | None:
 def _invented_figures(case: Case, values: list[Unsourced]) -> Finding:
     amounts = any(value.figure and value.figure.is_amount for value in values)
     had_nothing = any(number < values[0].step for number in case.unrecovered)
-    is_sure = had_nothing or (amounts and values[0].operands <= _FEW_OPERANDS)
+    results = (as_text(step.output) for step in case.tool_steps if step.number < values[0].step)
+    had_no_figures = len(values) > 1 and not any(re.search(r"\d", result) for result in results)
+    is_sure = had_nothing or had_no_figures or (amounts and values[-1].operands <= _FEW_OPERANDS)
     return case.finding(
         "invented_value",
         "high" if is_sure else "medium",
         case.step(values[0].step),
-        f"The model stated {_listed(values)}, which no result or message holds or plainly adds up to.",
+        f"The model invented {_listed(values)}: no result or message holds, or plainly adds up to, "
+        + ("them." if len(values) > 1 else "it."),
         values[0].quote,
         "Have the model quote figures from results, calculate with a tool, and say when it lacks one.",
     )
@@ -76,11 +79,6 @@ def _no_lookup(case: Case, values: list[Unsourced]) -> Finding:
         values[0].quote,
         'Require a look-up first (tool_choice="required"), and reject an answer with figures but no call.',
     )
-
-
-def _had_tools(case: Case) -> bool:
-    system = (line.message.text for line in case.run.transcript if line.message.role == "system")
-    return bool(case.offered_tools) or any(map(_MENTIONS_TOOLS.is_in, system))
 
 
 def _listed(values: list[Unsourced]) -> str:

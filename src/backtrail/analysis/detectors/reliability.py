@@ -7,7 +7,7 @@ from backtrail.analysis.case import Case
 from backtrail.analysis.remedies import remedy_for
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import count, duration, excerpt, percent
-from backtrail.model.run import Step
+from backtrail.model.run import Attempt, Step
 
 _STORM_RETRIES = 5
 _WAITING_SHARE = 0.3
@@ -30,8 +30,18 @@ def detect(case: Case) -> Iterator[Finding]:
 
 def _commonest_error(steps: list[Step]) -> str:
     errors = (attempt.error for step in steps for attempt in step.attempts)
-    texts = (f"{error.type} {error.message}" for error in errors if error and error.type != "CircuitOpen")
+    texts = (
+        f"{error.type} HTTP {error.http_status} {error.message}"
+        for error in errors
+        if error and error.type != "CircuitOpen"
+    )
     return next((text for text, _ in Counter(texts).most_common(1)), "")
+
+
+def _outcome(attempt: Attempt) -> str:
+    if attempt.error is None or attempt.status == "timeout":
+        return attempt.status
+    return f"HTTP {attempt.error.http_status}" if attempt.error.http_status else attempt.error.type
 
 
 def _attempts(step: Step) -> str:
@@ -40,7 +50,7 @@ def _attempts(step: Step) -> str:
     parts = []
     for index, attempt in enumerate(step.attempts[:6]):
         took = f" after {duration(attempt.duration_ms)}" if attempt.duration_ms is not None else ""
-        parts.append((attempt.error.type if attempt.error else attempt.status) + took)
+        parts.append(_outcome(attempt) + took)
         parts += [f"waited {duration(wait)}" for wait in waits[index : index + 1]]
     return ", ".join(parts)
 
@@ -53,7 +63,7 @@ def _retries(case: Case, steps: list[Step], remedy: str) -> Iterator[Finding]:
             "retry_storm" if is_storm else "retries",
             "medium" if is_storm else "low",
             step,
-            f"{step.name} took {count(retries + len(retried), 'attempt')} for {count(len(retried), 'call')}.",
+            f"{count(len(retried), 'call')} to {step.name} needed {count(retries, 'retry', 'retries')}.",
             _attempts(step),
             remedy,
         )

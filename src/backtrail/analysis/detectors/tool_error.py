@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from backtrail.analysis.actions import is_write, spelled, target_of
+from backtrail.analysis.actions import is_additive, is_write, spelled, target_of
 from backtrail.analysis.case import Case
 from backtrail.analysis.remedies import remedy_for
 from backtrail.model.findings import Finding, Severity
@@ -21,7 +21,7 @@ def detect(case: Case) -> Iterator[Finding]:
             groups[step.name, step.number in case.unrecovered].append(step)
             if target in written:
                 after_write[step.number] = written[target]
-        elif target and step.status == "ok":
+        elif target and step.status == "ok" and not is_additive(step.name):
             written[target] = step
     for (_, unrecovered), steps in groups.items():
         yield _failed_calls(case, steps, unrecovered, after_write.get(steps[0].number))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from math import prod
 
-from backtrail.analysis.actions import is_write, leaves
+from backtrail.analysis.actions import AMOUNT_KEY, is_write, leaves
 from backtrail.analysis.case import Case
 from backtrail.analysis.figures import figures_in, numbers_in
 from backtrail.analysis.wording import Phrase, sentence_at
+from backtrail.jsontext import loads_or_text
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Step
@@ -38,7 +39,7 @@ def _refuted_quotes(case: Case) -> Iterator[Finding]:
         if is_write(step.name) and len(named) > 1 and _CONTRADICTS.is_in(failure):
             sent = [value for _, value in leaves(step.input) if type(value) in (int, float)]
             # The amount may have been sent in parts.
-            parts = [value for key, value in leaves(step.input) if key == "amount" and value in sent]
+            parts = [value for key, value in leaves(step.input) if AMOUNT_KEY.search(key) and value in sent]
             amounts = (named & {*sent, sum(parts)}) - refuted
             refuted |= amounts
             if amounts and (finding := _first_quote(case, step, amounts)):
@@ -72,6 +73,11 @@ def _first_quote(case: Case, failed: Step, amounts: set[float]) -> Finding | Non
 
 
 def _wrong_sums(case: Case) -> Iterator[Finding]:
+    outputs = (
+        loads_or_text(out) if isinstance(out := step.output, str) and len(out) < 20 else out
+        for step in case.tool_steps
+    )
+    computed = {output for output in outputs if type(output) in (int, float)}
     for reply in case.replies:
         text = reply.message.text
         for right in _RIGHT_SIDE.finditer(text) if "=" in text and "```" not in text else ():
@@ -80,14 +86,19 @@ def _wrong_sums(case: Case) -> Iterator[Finding]:
             if left is None or (not start and right.start() > 120 and not left.start()):
                 continue
             actual, stated = _evaluated(left[1]), next(figures_in(right[1]), None)
-            if stated and abs(abs(actual) - stated.value) > max(2 * stated.slack, 0.011):
+            # A tool's own result is wrong only through what the tool was given, which is another finding.
+            if (
+                stated
+                and stated.value not in computed
+                and abs(abs(actual) - stated.value) > max(2 * stated.slack, 0.011)
+            ):
                 yield case.finding(
                     "wrong_figure",
                     "high" if reply is case.replies[-1] else "medium",
                     case.step(reply.step),
                     f"The model's arithmetic is wrong: {left[1]} is {actual:,.10g}, not {right[1]}.",
                     sentence_at(text, *right.span()),
-                    "Give the model a calculator tool, and tell it to use that for every sum.",
+                    "Have a tool work every sum out, and check that the tool is given the same sum.",
                 )
 
 
