@@ -7,7 +7,7 @@ from backtrail.assemble import assemble
 from backtrail.formats.intake import MALFORMED
 from backtrail.formats.reading import Batch
 from backtrail.model.events import Event
-from backtrail.workspace import Workspace
+from backtrail.workspace import RunNotFoundError, Workspace
 
 Outcome = Literal["new", "extended", "known"]
 
@@ -48,7 +48,10 @@ def _why_not_a_run(events: list[Event]) -> str | None:
 
 def _began_here(workspace: Workspace, run_id: str) -> bool:
     """A file may not change the run that it was exported from, nor one whose id it has taken."""
-    starts = (event for event in workspace.events(run_id) if event.type == "run.start")
+    try:
+        starts = [event for event in workspace.events(run_id) if event.type == "run.start"]
+    except RunNotFoundError:
+        return False
     return any(start.attrs.get("origin") != "imported" for start in starts)
 
 

@@ -79,6 +79,6 @@ class Intake:
         if event.type == "run.start":
             if "source_format" not in attrs:
                 attrs.setdefault("original_origin", origin)
-            event.attrs = attrs | {"origin": self._origin}
             if self._content.mode != "full" or "redaction" not in attrs:
-                event.attrs |= self._content.rules()
+                attrs |= self._content.rules()
+            attrs["origin"] = self._origin

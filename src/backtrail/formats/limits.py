@@ -11,7 +11,11 @@ MAX_DOCUMENT_BYTES = 256 * 2**20
 MAX_DEPTH = 350
 """Above what a recording can reach, and below what Python's stack can follow."""
 MAX_EMBEDDED_DEPTH = 100
+MAX_PARTS = 3_000_000
+"""Of one request to the server."""
 
+_NOT_JSON_MARKS = bytes(set(range(256)) - set(b",[{"))
+_NOT_SMALL = bytes(range(32, 256))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _WINDOW_BYTES = 2**18
@@ -51,3 +55,16 @@ def check_depth(data: bytes, limit: int = MAX_DEPTH) -> None:
         if max(depths) > limit:
             raise ValueError(f"JSON is nested more than {limit} levels deep")
         depth, in_string = depths[-1], (in_string + len(parts) - 1) % 2
+
+
+def check_parts(data: bytes, *, is_json: bool) -> None:
+    """Millions of tiny values take far more memory once parsed than their bytes do.
+
+    In JSON each follows a comma or a bracket. In protobuf each has a byte below 32 for its length.
+    """
+    if len(data) <= MAX_PARTS:
+        return
+    if is_json:
+        check_depth(data)
+    if len(data.translate(None, _NOT_JSON_MARKS if is_json else _NOT_SMALL)) > MAX_PARTS:
+        raise TooLargeError(f"it has over {MAX_PARTS:,} parts")

@@ -13,7 +13,6 @@ from backtrail.formats.intake import MALFORMED, Intake
 from backtrail.formats.source import UNREADABLE, Record, Source
 from backtrail.model.events import Event
 from backtrail.record.content import Content
-from backtrail.redact import Redactor
 from backtrail.settings import Settings
 
 _MAX_PROBLEMS_NAMED = 20
@@ -77,9 +76,7 @@ def read_batches(
     """A file's events as they are read. Raises if it holds none, and otherwise names what it skips."""
     problems = _Problems(name, on_problem)
     stem = Path(name.removesuffix(".gz")).stem
-    content = Content(settings := getattr(settings, "_settings", settings))
-    content.redactor = Redactor(settings, create_key=stored)
-    intake = Intake(content, "imported", problems.add, name=stem)
+    intake = Intake(Content(settings, create_key=stored), "imported", problems.add, name=stem)
     try:
         for batch in _batches(Source(file), intake):
             problems.found_a_run()

@@ -214,7 +214,8 @@ def _take_value(attributes: Attributes, keys: tuple[str, ...]) -> Any:
     for key in keys:
         if key in attributes and attributes[key] == value:
             del attributes[key]
-    return embedded(value)
+    is_quoted = isinstance(value, str) and value[:1] == value[-1:] == '"'
+    return loads_or_text(value) if is_quoted else embedded(value)
 
 
 def _take_failure(span: ForeignSpan) -> tuple[dict[str, Any], dict[str, Any]] | None:

@@ -48,7 +48,11 @@ class _Writer:
         parts: list[Span | Step] = [*run.spans, *run.steps]
         self._ids = {part.id for part in parts}
         self.needs_root = "from_spans" not in run.attrs or "partial" in run.attrs or not parts
-        if self.needs_root:
+        if self.needs_root and "from_spans" in run.attrs:
+            # Its spans are sent on as they come, and must name the root that is still to arrive.
+            missing = (event.parent_id for event in run.events if event.parent_id not in self._ids)
+            self.root_id = next(filter(None, missing), None) or digest(run.id.encode())
+        elif self.needs_root:
             start = next((event.span_id for event in run.events if event.type == "run.start"), "")
             self.root_id = start if start and start not in self._ids else digest(run.id.encode())
         else:

@@ -1,0 +1,90 @@
+"""Moves each destination's cursor through the store."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from backtrail.errors import BacktrailError
+from backtrail.forward.destinations import Destination, destinations_of
+from backtrail.forward.news import FORWARDED, completed_by
+from backtrail.locks import try_lock
+from backtrail.model.events import Event
+from backtrail.record.guard import warn_once
+
+if TYPE_CHECKING:
+    from backtrail.formats.traces.span import ForeignSpan
+    from backtrail.workspace import Workspace
+
+_MAX_BACKOFF_S = 30
+_MAX_RETRY_AFTER_S = 600
+
+
+class Forwarder:
+    def __init__(self, workspace: "Workspace") -> None:
+        self._feeds = [_Feed(workspace, destination) for destination in destinations_of(workspace.settings)]
+
+    def run_once(self) -> bool:
+        """Send what is new, and say whether all of it went. A destination that failed is left to rest."""
+        return all([feed.catch_up() for feed in self._feeds])  # noqa: C419
+
+
+class _Feed:
+    def __init__(self, workspace: "Workspace", destination: Destination) -> None:
+        self._workspace = workspace
+        self._destination = destination
+        self._failures = 0
+        self._resting_until = 0.0
+
+    def catch_up(self) -> bool:
+        if time.monotonic() < self._resting_until:
+            return False
+        try:
+            self._send_changes()
+        except Exception as error:
+            self._rest(error)
+            return False
+        self._failures = 0
+        return True
+
+    def _send_changes(self) -> None:
+        workspace, destination = self._workspace, self._destination
+        if not workspace.changes(destination.cursor, limit=1).segments:
+            return
+        from backtrail.forward.sender import Sender
+
+        lock_path = workspace.settings.home_path / f"{destination.cursor.replace(':', '-')}.lock"
+        with lock_path.open("ab") as lock, closing(Sender(destination)) as sender:
+            # `serve` and a program's helper may both be forwarding.
+            if not try_lock(lock.fileno()):
+                return
+            while (changes := workspace.changes(destination.cursor)).segments:
+                if refused := sender.deliver(self._spans(changes.events)):
+                    warn_once(f"{destination.label} refused {refused} of the spans sent to it.")
+                workspace.acknowledge(destination.cursor, changes.position)
+
+    def _spans(self, events: list[Event]) -> Iterator["ForeignSpan"]:
+        from backtrail.formats.traces.outgoing import spans_of
+        from backtrail.store.base import StoreUnavailableError
+
+        by_run = defaultdict(list)
+        for event in events:
+            by_run[event.run_id].append(event)
+        for run_id, new in by_run.items():
+            try:
+                run = self._workspace.get(run_id)
+            except StoreUnavailableError:
+                raise
+            except BacktrailError:
+                continue  # It was deleted meanwhile, or is damaged, and must not hold up the others.
+            if run.origin in FORWARDED:
+                yield from spans_of(run, self._workspace.diagnose, completed_by(new, run))
+
+    def _rest(self, error: Exception) -> None:
+        self._failures += 1
+        backoff_s = min(2.0 ** min(self._failures - 1, 10), _MAX_BACKOFF_S) * random.uniform(0.5, 1)
+        asked_s = min(getattr(error, "retry_after_s", 0), _MAX_RETRY_AFTER_S)
+        self._resting_until = time.monotonic() + max(backoff_s, asked_s)
+        warn_once(f"cannot forward to {self._destination.label}: {error}. The runs wait in the store.")

@@ -1,0 +1,1 @@
+"""`backtrail serve`: the pages, the OTLP receiver and the metrics, behind one guard."""

@@ -1,0 +1,123 @@
+"""What only the whole trace tells, however its spans arrive."""
+
+from contextlib import suppress
+from itertools import permutations
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from backtrail.analysis.diagnose import diagnose
+from backtrail.errors import BacktrailError
+from backtrail.formats.traces import names
+from backtrail.formats.writing import WRITERS
+from backtrail.settings import Settings
+from tests.support.spans import TRACE, chat, span, text, traces, weather_run
+
+HELLO = chat([text("user", "hi")], text("assistant", "hello"))
+BARE = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}
+TOKENS = {"gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 2}
+
+
+def test_any_order_with_duplicates_gives_the_same_run(read):
+    for order in permutations(weather_run()):
+        [run] = read(*map(traces, order), traces(*order[:2]), traces(order[3]))
+        assert (run.id, run.name, run.status, run.duration_ms) == (TRACE, "forecaster", "ok", 8000)
+        assert [step.name for step in run.steps] == ["gpt-4o", "weather", "gpt-4o"]
+        assert (run.input_tokens, run.output_tokens) == (30, 5)
+        assert [line.message.text for line in run.transcript] == ["北京天气如何？", "", "晴", "今天是晴天。"]
+
+
+def test_spans_with_no_root_are_a_run(read):
+    [run] = read(traces(*weather_run()[1:]))
+    assert (run.name, len(run.steps), run.answer) == ("shop", 3, "今天是晴天。")
+    assert run.reason == "its root span has not arrived"
+
+
+def test_a_span_with_a_remote_parent_is_a_root(read):
+    [run] = read(traces(span(1, 99, HELLO, flags=0x301)))
+    assert run.reason == "completed"
+
+
+def test_parents_that_form_a_circle_still_open(read):
+    [run] = read(traces(span(1, 2), span(2, 1), span(3, 3, HELLO)))
+    assert [part.parent_id for part in (*run.spans, *run.steps)].count(None) == 2
+
+
+def test_a_vercel_parent_adds_no_tokens(read):
+    parent = {"ai.operationId": "ai.generateText", "ai.usage.promptTokens": 20, "ai.model.id": "gpt-4o"}
+    [run] = read(traces(span(1, None, parent, at=(1, 9)), span(2, 1, HELLO), span(3, 1, HELLO)))
+    assert (len(run.steps), run.input_tokens) == (2, 20)
+
+
+def test_two_instrumentors_one_inside_the_other_are_one_step(read):
+    [run] = read(traces(span(1, None, HELLO, at=(1, 9)), span(2, 1, at=(2, 8)), span(3, 2, BARE | TOKENS)))
+    [step] = run.steps
+    assert (step.usage.input_tokens, step.prompt.messages[0].text, run.answer) == (10, "hi", "hello")
+
+
+def test_two_instrumentors_side_by_side_are_one_step_but_a_reused_id_is_not(read):
+    reply_id = {"gen_ai.response.id": "r1"}
+    [run] = read(
+        traces(span(1, at=(1, 9)), span(2, 1, BARE | TOKENS | reply_id), scope="sdk"),
+        traces(span(3, 1, HELLO | reply_id, at=(2.1, 2.4)), span(4, 1, HELLO | reply_id), scope="other"),
+    )
+    assert [step.reply.message.text for step in run.steps] == ["hello", "hello"]
+    assert run.input_tokens == 20
+
+
+def test_a_model_span_around_several_calls_is_only_a_span(read):
+    [run] = read(traces(span(1, None, BARE | TOKENS, at=(1, 9)), span(2, 1, HELLO), span(3, 1, HELLO)))
+    assert (len(run.spans), len(run.steps), run.input_tokens) == (1, 2, 20)
+
+
+def test_tokens_that_only_wrappers_report_count_once(read):
+    agent = {"gen_ai.operation.name": "invoke_agent"} | TOKENS
+    wrappers = traces(span(1, None, agent, at=(1, 9)), span(2, 1, agent, at=(2, 8)))
+    for records in ([wrappers], [wrappers, traces(span(3, 2, BARE))]):
+        [run] = read(*records)
+        assert (len(run.llm_steps), run.input_tokens) == (1, 10)
+
+
+KEYS = sorted(
+    {key for table in vars(names).values() if isinstance(table, tuple) for key in table}
+    | {key for keys in (*names.USAGE.values(), *names.RUN_LABELS.values()) for key in keys}
+    | {"events", "llm.input_messages.0.message.content", "llm.input_messages.0.message.content.0.x"}
+)
+WORDS = st.sampled_from(
+    [
+        "role",
+        "content",
+        "parts",
+        "type",
+        "tool_call",
+        "tool",
+        "name",
+        "messages",
+        "choices",
+        "function",
+        "{",
+        "$bt",
+    ]
+)
+VALUES = st.recursive(
+    WORDS | st.integers(-5, 10**18) | st.booleans(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=8,
+)
+SPANS = st.builds(
+    lambda number, parent, kind, attributes: span(number, parent, {names.KIND[0]: kind} | attributes),
+    st.integers(1, 4),
+    st.integers(0, 4),
+    st.sampled_from(["llm", "tool", "agent", "chain"]),
+    st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=8),
+)
+
+
+@settings(max_examples=120, suppress_health_check=list(HealthCheck))
+@given(spans=st.lists(SPANS, min_size=1, max_size=4))
+def test_attributes_of_the_wrong_shape_lose_no_span(read, problems, spans):
+    for run in read(traces(*spans)):
+        for write in WRITERS.values():
+            with suppress(BacktrailError):
+                list(write(run, lambda run: diagnose(run, Settings())))
+    assert not problems
