@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import inspect
 import json
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def timer(function: Any, calls: int) -> Callable[[], float]:
 
     def measure() -> float:
         started = time.perf_counter()
-        if asyncio.iscoroutinefunction(function):
+        if inspect.iscoroutinefunction(function):
             asyncio.run(call_async())
         else:
             for _ in range(calls):

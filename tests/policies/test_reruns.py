@@ -29,8 +29,9 @@ def test_a_replay_serves_each_final_outcome_and_runs_no_fallback(project):
     assert project.cli("replay", "last").stdout == said.replace("the fallback ran\n", "")
 
 
-def test_a_fork_holds_back_a_fallback_that_was_never_recorded(project):
+def test_a_forks_error_is_the_steps_outcome_and_runs_no_fallback(project):
     project.record(PROGRAM)
-    forked = project.cli("fork", "last", "--at", "1", "--error", "ValueError: down", code=None)
-    assert "the fallback ran" not in forked.stdout
-    assert "fallback of route" in forked.stderr or "ValueError: down" in forked.stderr
+    forked = project.cli("fork", "last", "--at", "1", "--error", "TimeoutError: down")
+    assert forked.stdout == ""
+    [step] = project.load().steps
+    assert (step.error.message, len(step.attempts), step.estimated) == ("down", 1, False)

@@ -50,7 +50,9 @@ class Meter:
     def admit(self, call: Call) -> None:
         if call.kind == "io":
             return
-        counted = "retries" if call.attempt > 1 else None if is_inner_model_call(call) else "steps"
+        counted: str | None = "retries" if call.attempt > 1 else "steps"
+        if is_inner_model_call(call) and not call.attrs.get("sdk_retry"):
+            counted = None
         with self._lock:
             # What a replay serves has already happened, a recorded stop included.
             if self.budget.stop and not (call.directive and call.directive.final):

@@ -7,7 +7,7 @@ _MAIN = "calculator"
 
 
 @click.command("demo")
-@click.argument("example", type=click.Choice(list(TOURS)), required=False)
+@click.argument("example", type=click.Choice(list(TOURS)), metavar="[EXAMPLE]", required=False)
 @click.option(
     "--model",
     metavar="NAME",
@@ -16,7 +16,8 @@ _MAIN = "calculator"
 def command(example: str | None, model: str | None) -> None:
     """See the whole loop on the bundled examples, with no key and no network.
 
-    Name an example for its own tour. The runs are kept, so `backtrail show last` goes on from there.
+    For one example's own tour, name it: calculator, data_analyst, coding_agent or trip_planner.
+    The runs are kept, so `backtrail show last` goes on from there.
     """
     from backtrail.demo.player import Player
 
