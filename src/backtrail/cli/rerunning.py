@@ -13,6 +13,7 @@ from backtrail.jsontext import dumps
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
+    from backtrail.replay.forking import Goal
     from backtrail.replay.plan import Plan
     from backtrail.replay.rerun import Rerunner
     from backtrail.workspace import Workspace
@@ -136,3 +137,35 @@ def _given_value(text: str) -> tuple[str, str]:
     if not (equals and (found := find_stand_ins(stand_in))):
         raise BacktrailError("--value takes STAND_IN=VALUE, with the stand-in as `backtrail show` prints it.")
     return found[0].text, value
+
+
+def goal_options(command: Command) -> Command:
+    """What forks are graded by, and what they may spend."""
+    positive = click.IntRange(min=1)
+    options = (
+        click.option(
+            "--expect", metavar="TEXT", help="Passes if TEXT is in the answer or the standard output."
+        ),
+        click.option(
+            "--check", metavar="MODULE:FUNCTION", help="Passes if this function of the Run is true."
+        ),
+        click.option(
+            "--jobs", type=positive, default=4, metavar="N", help="Samples at a time. By default 4."
+        ),
+        click.option("--max-calls", type=positive, metavar="N", help="A cap on live model calls, in all."),
+        click.option(
+            "--max-cost", type=click.FloatRange(min=0), metavar="USD", help="A cap on their cost, in all."
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def read_goal(expect: str | None, check: str | None) -> "Goal":
+    from backtrail.loading import load_function
+    from backtrail.replay.forking import Goal
+
+    if expect == "":
+        raise BacktrailError("--expect is empty, and so would always pass.")
+    return Goal(expect, load_function(check) if check else None)

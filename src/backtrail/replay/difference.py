@@ -1,8 +1,8 @@
 """The first real difference between a recorded value and a live one."""
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -54,10 +54,12 @@ def _differences(recorded: Any, live: Any, path: str, bindings: Bindings) -> Ite
 
 def _parting(recorded: str, live: str, bindings: Bindings) -> tuple[int, int] | None:
     """Where in each text the two part, or `None` if all that differs is forgiven."""
+    from rapidfuzz.distance import Prefix
+
     was, now = shape_of(recorded), shape_of(live)
     at_recorded = at_live = 0
     for index, (fixed, live_fixed) in enumerate(zip(was.fixed, now.fixed, strict=False)):
-        shared = len(commonprefix([fixed, live_fixed]))
+        shared = Prefix.similarity(fixed, live_fixed)
         at_recorded, at_live = at_recorded + shared, at_live + shared
         tokens = was.tokens[index : index + 1] + now.tokens[index : index + 1]
         if fixed != live_fixed or len(tokens) == 1:
@@ -77,7 +79,5 @@ def _around(text: str, place: int) -> str:
 
 
 def _words(value: Any) -> list[str]:
-    import re
-
     text = " ".join(shape_of(canonical(value).decode().replace("\\n", " ")).fixed)
     return sorted(re.findall(r"\w+", text))

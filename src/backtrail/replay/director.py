@@ -68,6 +68,7 @@ class ReplayDirector(Director):
         self.live_values = LiveValues(self.bindings.live_of, self.live.originals)
         self._recorder: Recorder | None = None
         self._answering: dict[str, _Answering] = {}
+        self._performing: dict[str, Directive] = {}
         self._stop: Stop | None = None
         self._lock = threading.RLock()
 
@@ -87,7 +88,7 @@ class ReplayDirector(Director):
                 self.stop(call, Stop(kind="failure", message=f"Backtrail failed at {call.name}: {error!r}"))
 
     def direct_fallback(self, call: Call) -> Directive | None:
-        if call.directive is not None and "live" in call.directive.labels:
+        if call.scope.span_id in self._performing:
             return None
         take = self.peek(call)
         if take and take.outcomes and take.outcomes[-1].attrs.get("estimated"):
@@ -140,7 +141,7 @@ class ReplayDirector(Director):
         if outcome is None or outcomes.was_cancelled(outcome):
             return self._await_cancellation(call, take, labels)
         labels |= {key: outcome.attrs[key] for key in ("estimated",) if key in outcome.attrs}
-        return Directive(instead=lambda: self.relive(call, take, outcome), final=True, labels=labels)
+        return Directive(instead=lambda: self._relive(call, take, outcome), final=True, labels=labels)
 
     def perform(self, call: Call, take: Take | None = None, input: Any = None) -> Directive:
         """Let a call really happen. No tool or server is ever handed a stand-in."""
@@ -153,9 +154,11 @@ class ReplayDirector(Director):
                     f"which stands in for a redacted value. Give the value: --value '{found.text}=VALUE'"
                 )
                 self.stop(call, Stop(kind="stand-in", message=message, step=take and take.number))
-        return Directive(input=input, labels={"live": take.id if take else True})
+        directive = Directive(input=input, labels={"live": take.id if take else True})
+        self._performing[call.scope.span_id] = directive
+        return directive
 
-    def relive(self, call: Call, take: Take, outcome: Event) -> Any:
+    def _relive(self, call: Call, take: Take, outcome: Event) -> Any:
         def past_the_end() -> NoReturn:
             message = (
                 f"The program read more from step {take.number} ({take.name}) than it did when recorded."
@@ -163,13 +166,22 @@ class ReplayDirector(Director):
             self.stop(call, Stop(kind="miss", message=message, step=take.number))
 
         try:
-            return outcomes.relive(outcome, self.live_values, past_the_end)
+            result = outcomes.relive(outcome, self.live_values, past_the_end)
         except values.UnrestorableError as error:
             message = (
                 f"Step {take.number} ({take.name}) gave {error}. Import that class before the call, "
                 "return plain data, or mark the tool live=True."
             )
             self.stop(call, Stop(kind="unrestorable", message=message, step=take.number))
+        if outcome.attrs.get("error_type") == "CancelledError":
+            # A stream that was given up part way: its frames are served, and then it hangs as it did.
+            result.broken_by = self._await_cancellation(call, take, {})
+        return result
+
+    def waiting_up_to(self, last: int) -> list[Take]:
+        """The steps up to this number that the program has yet to ask for."""
+        due = (take for take in self.tape.takes if 0 < take.number <= last and not take.inside)
+        return [take for take in due if not self.matcher.is_used(take)]
 
     def note_match(self, call: Call, match: Match) -> None:
         if forgiven := [pair for pair in match.forgiven if pair.recorded != pair.live]:
@@ -202,7 +214,7 @@ class ReplayDirector(Director):
 
     def _retry(self, call: Call) -> Directive | None:
         if (answering := self._answering.get(call.scope.span_id)) is None:
-            return None
+            return self._performing.get(call.scope.span_id)
         if call.attrs.get("sdk_retry"):
             # SDKs retry a broken connection whatever they are told. It breaks again.
             answering.served -= 1
@@ -214,15 +226,12 @@ class ReplayDirector(Director):
     def observe(self, call: Call, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
         if "status" not in attrs:
             self._answering.pop(call.scope.span_id, None)
+            self._performing.pop(call.scope.span_id, None)
 
     def _stop_at_limit(self, call: Call, match: Match | None) -> None:
         if (last := self.plan.to) is None or (match and match.take.number <= last):
             return
-        waiting = [
-            take
-            for take in self.tape.takes
-            if 0 < take.number <= last and not take.inside and not self.matcher.is_used(take)
-        ]
+        waiting = self.waiting_up_to(last)
         # A later step may overtake earlier ones that ran alongside it.
         if not waiting or (match and not any(map(match.take.overlaps, waiting))):
             self.stop(call, Stop(kind="limit", message=f"Stopped after step {last}.", step=last))

@@ -1,11 +1,14 @@
 """What a rerun is to do. The command that starts it writes this, and each of its processes reads it."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from backtrail.replay.tape import Tape
+
+if TYPE_CHECKING:
+    from backtrail.replay.ledger import Spent
 
 CLAIMS_FOLDER = "claims"
 """Beside the plan. Its processes mark there which takes they have used."""
@@ -17,17 +20,22 @@ class Edit(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What a fork changes. With nothing set, the change is in the user's code."""
 
     result: Any | UnsetType = UNSET
-    """Of the tool at the fork's point, as plain JSON data."""
+    """Of the tool or the `@llm` function at the fork's point, as an encoded value."""
     error: str | None = None
     """Raised by that tool, as `Type: message` or only a message."""
     arguments: dict[str, Any] | None = None
     """Given to that tool in place of those of the same names."""
-    reply: Any | UnsetType = UNSET
-    """Of the model at the fork's point: text, or a message with `content` and `tool_calls`."""
+    reply: dict[str, Any] | None = None
+    """Of the model at the fork's point, as a `Message`."""
     system: str | None = None
     model: str | None = None
     temperature: float | None = None
     seed: int | None = None
+
+    @property
+    def answers(self) -> bool:
+        """Whether the call at the point is answered by the edit, and so is not made."""
+        return self.result is not UNSET or self.error is not None or self.reply is not None
 
     @property
     def request_changes(self) -> dict[str, Any]:
@@ -49,6 +57,13 @@ class Fork(msgspec.Struct, kw_only=True):
     """The file in which forks that share their caps add up what they spend."""
     max_calls: int | None = None
     max_cost_usd: float | None = None
+
+    def cap_reached(self, spent: "Spent") -> str | None:
+        if self.max_calls is not None and spent.calls >= self.max_calls:
+            return f"{self.max_calls} model calls"
+        if self.max_cost_usd is not None and spent.cost_usd >= self.max_cost_usd:
+            return f"${self.max_cost_usd:g}"
+        return None
 
 
 class Plan(msgspec.Struct, kw_only=True):

@@ -89,7 +89,7 @@ class Rerunner:
         self.tape = cut_tape(run)
         self._load = load
         self._loading = threading.Lock()
-        self._given = dict(given or {})
+        self.given = dict(given or {})
 
     def check(self, plan: Plan) -> None:
         check_replayable(self.run, (*plan.live_tools, *self.settings.live_tools))
@@ -152,7 +152,7 @@ class Rerunner:
         (orders := folder / "plan.json").write_bytes(
             dumps(Orders(plan=plan, tape=self.tape, entry=self.program.entry))
         )
-        ours = {launch.PLAN_VARIABLE: str(orders), VALUES_VARIABLE: dumps(self._given).decode()}
+        ours = {launch.PLAN_VARIABLE: str(orders), VALUES_VARIABLE: dumps(self.given).decode()}
         if self._load is None:
             ours |= {"BACKTRAIL_REDACT_KEY": settings.redact_key, "BACKTRAIL_MIN_FREE_MB": "0"}
         keys = dummy_keys(self.run, for_models=plan.fork is None)
@@ -163,7 +163,7 @@ class Rerunner:
     ) -> tuple[int, str, str]:
         # Files, not pipes: a process that the program leaves behind would hold a pipe open.
         paths = [folder / name for name in ("stdin", "stdout", "stderr")]
-        paths[0].write_bytes(with_values(recorded_stdin(self.run.events).decode(), self._given).encode())
+        paths[0].write_bytes(with_values(recorded_stdin(self.run.events).decode(), self.given).encode())
         with paths[0].open("rb") as stdin, paths[1].open("wb") as stdout, paths[2].open("wb") as stderr:
             streams = {
                 "show": {},

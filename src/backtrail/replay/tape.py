@@ -11,6 +11,8 @@ from backtrail.replay.moments import Period
 if TYPE_CHECKING:
     from backtrail.model.run import Run, Span, Step
 
+_UNSEEN_RETRIES = ("sdk_retry", "unasked")
+"""Labels of a retry that a replay is not asked for: an SDK's, or one that is made inside the step."""
 _CARRIED = ("content", "random.state")
 
 
@@ -106,11 +108,11 @@ def _outcomes(step: "Step") -> list[Event]:
     if fallback := next((note for note in step.notes if note.type == "degrade.used"), None):
         return [msgspec.structs.replace(fallback, attrs={"estimated": True})]
     retries = [note for note in step.notes if note.type == "retry.scheduled"]
-    by_policy = {note.attrs.get("attempt") for note in retries if "by" not in note.attrs}
+    by_policy = {note.attrs.get("attempt") for note in retries if "library" not in note.attrs}
     outcomes = []
     for number, attempt in enumerate(step.attempts, 1):
         retry = step.attempts[number].start if number < len(step.attempts) else None
-        hidden = retry is not None and (number in by_policy or retry.attrs.get("sdk_retry"))
+        hidden = retry is not None and (number in by_policy or bool(retry.attrs.keys() & _UNSEEN_RETRIES))
         if attempt.end is not None and not hidden:
             outcomes.append(attempt.end)
     return outcomes

@@ -22,11 +22,11 @@ def plain(data: Any) -> Any:
         case "array":
             return plain(data["value"]["items"])
         case "exception":
-            return f"{_class_name(data)}({', '.join(as_text(plain(arg)) for arg in data['value']['args'])})"
+            return f"{class_name(data)}({', '.join(as_text(plain(arg)) for arg in data['value']['args'])})"
         case "opaque":
-            return data.get("repr") or f"<{_class_name(data)}>"
+            return data.get("repr") or f"<{class_name(data)}>"
         case "cut":
-            return f"<{_class_name(data)}: {data['reason']}>"
+            return f"<{class_name(data)}: {data['reason']}>"
         case _:
             return plain(data.get("value"))
 
@@ -36,14 +36,14 @@ def unrestorable(data: Any) -> str | None:
     if type(data) is dict:
         match data.get(TAG):
             case "opaque":
-                return f"a live {_class_name(data)} object"
+                return f"a live {class_name(data)} object"
             case "cut":
-                return f"a {_class_name(data)} that was {data['reason']} to record"
+                return f"a {class_name(data)} that was {data['reason']} to record"
             case "exception":
                 return None
         data = list(data.values())
     return next(filter(None, map(unrestorable, data)), None) if type(data) is list else None
 
 
-def _class_name(data: dict[str, Any]) -> str:
+def class_name(data: dict[str, Any]) -> str:
     return str(data["type"]).rpartition(":")[2].rpartition(".")[2]

@@ -1,0 +1,97 @@
+import json
+import sys
+from typing import Any
+
+import click
+
+from backtrail.cli.common import open_workspace, run_argument
+from backtrail.cli.rerunning import RerunCommand, RerunOptions, goal_options, read_goal, rerun_options
+from backtrail.errors import BacktrailError
+from backtrail.model.run import Step
+from backtrail.replay.edits import changes_in, editable_view, point_of, read_edit
+from backtrail.replay.forking import forking, report_of
+from backtrail.replay.plan import Fork
+from backtrail.terminal.fork import print_fork
+from backtrail.terminal.progress import progress
+
+
+@click.command("fork", cls=RerunCommand)
+@run_argument
+@click.option(
+    "--at", type=int, required=True, metavar="N", help="The step to change. Those before it are served."
+)
+@click.option("--result", metavar="JSON", help="The tool's result.")
+@click.option("--error", metavar="TEXT", help="What the tool raises, as in 'TimeoutError: too slow'.")
+@click.option("--args", metavar="JSON", help="The tool's changed arguments, by name.")
+@click.option("--reply", metavar="TEXT", help="The model's reply: text, or JSON with content and tool_calls.")
+@click.option("--system", metavar="TEXT", help="The system prompt, from step N on.")
+@click.option("--model", metavar="NAME", help="The model, from step N on.")
+@click.option(
+    "--temperature", type=click.FloatRange(min=0), metavar="T", help="The temperature, from step N on."
+)
+@click.option("--seed", type=int, metavar="N", help="The model's seed, from step N on.")
+@click.option("--edit", "in_editor", is_flag=True, help="Open the step in $EDITOR.")
+@click.option("--to", type=int, metavar="N", help="Stop after step N.")
+@click.option(
+    "--samples", type=click.IntRange(min=1), default=1, metavar="K", help="Fork K times, in parallel."
+)
+@click.option(
+    "--min-pass-rate",
+    type=click.FloatRange(0, 1),
+    default=1.0,
+    metavar="RATE",
+    help="The share of samples that must pass. By default all.",
+)
+@goal_options
+@rerun_options
+def command(
+    ref: str,
+    at: int,
+    in_editor: bool,
+    to: int | None,
+    samples: int,
+    min_pass_rate: float,
+    expect: str | None,
+    check: str | None,
+    jobs: int,
+    max_calls: int | None,
+    max_cost: float | None,
+    options: RerunOptions,
+    **flags: Any,
+) -> None:
+    """Change one thing in a run, and go on with the live model.
+
+    Steps before N are served from the recording. So are later tool calls that match a recorded one: no tool
+    runs for real unless it is allowed to. With no edit, the change is the one in your code.
+    Exits 1 if the fork misses --expect, and 3 if it is stopped.
+    """
+    workspace = open_workspace()
+    with options.reporting() as write_report:
+        run, goal = workspace.load(ref), read_goal(expect, check)
+        typed = {name: value for name, value in flags.items() if value is not None}
+        read_edit(run, at, typed)
+        rerunner = options.rerunner(workspace, run)
+        if in_editor:
+            typed |= _from_editor(point_of(run, at))
+        fork = Fork(at=at, edit=read_edit(run, at, typed), max_calls=max_calls, max_cost_usd=max_cost)
+        with forking(rerunner, options.plan(to=to), goal) as forker:
+            forker.check(fork)
+            if samples == 1:
+                results = [forker.sample(fork, "show" if expect is None else "both")]
+            else:
+                results = []
+                with progress("forking", samples) as advance:
+                    for sample in forker.samples([fork] * samples, jobs):
+                        results.append(sample)
+                        advance()
+        write_report(report := report_of(at, results, min_pass_rate))
+    print_fork(run, report)
+    sys.exit(report.exit_code)
+
+
+def _from_editor(step: Step) -> dict[str, Any]:
+    view = editable_view(step)
+    text = click.edit(json.dumps(view, ensure_ascii=False, indent=2), extension=".json", require_save=False)
+    if not (changes := changes_in(view, text or "{}")):
+        raise BacktrailError("Nothing was changed in the editor, so nothing was run.")
+    return changes

@@ -1,0 +1,111 @@
+"""Applies a fork's edit to the calls that it concerns."""
+
+import builtins
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec import UNSET
+
+from backtrail import values
+from backtrail.jsontext import loads
+from backtrail.model.messages import Message, Reply
+from backtrail.providers import PROTOCOLS
+from backtrail.providers.protocol import MALFORMED, Protocol
+from backtrail.record.seam import Call, Directive
+from backtrail.replay.plan import Edit
+from backtrail.replay.volatile import shape_of
+from backtrail.values.exceptions import build_exception, stand_in_class
+
+_EDITED = {"edited": True}
+
+
+def replaced_outcome(call: Call, edit: Edit) -> Directive | None:
+    """What answers the call at the fork's point, if the edit gives an answer."""
+    if edit.error is not None:
+        return Directive(instead=lambda: _raise(edit.error or ""), final=True, labels=_EDITED)
+    if edit.result is not UNSET:
+        return Directive(instead=lambda: values.restore(edit.result), final=True, labels=_EDITED)
+    if edit.reply is None:
+        return None
+    protocol = PROTOCOLS[call.attrs["protocol"]]
+    message = msgspec.convert(edit.reply, Message)
+    reply = Reply(message, call.name, "tool_calls" if message.tool_calls else "stop")
+    response = protocol.render(reply, streamed=protocol.streams(call.attrs["path"], call.payload))
+    return Directive(instead=lambda: response, final=True, labels=_EDITED)
+
+
+class RequestEditor:
+    """The program knows nothing of the edit, and sends the old settings with every later call too."""
+
+    def __init__(self, edit: Edit) -> None:
+        self._changes = edit.request_changes
+        self._replaced_system: list[str] | None = None
+
+    def input_for(self, call: Call) -> Any:
+        """The `Directive.input` for a live model call, or `None` if nothing in it changes."""
+        protocol = PROTOCOLS[call.attrs.get("protocol", "function")]
+        if not (self._changes and protocol.conversational):
+            return None
+        changes, request = dict(self._changes), loads(call.payload)
+        over_http = "protocol" in call.attrs
+        if "system" in changes and not self._takes_system(_system_of(request, protocol), over_http):
+            del changes["system"]
+        if not over_http:
+            return _changed_arguments(request, changes) or None
+        return protocol.edit_request(
+            call.payload, **{k: v for k, v in changes.items() if k in protocol.editable}
+        )
+
+    def _takes_system(self, system: str, over_http: bool) -> bool:
+        """Other agents of the run have system prompts of their own, and keep them."""
+        if not (system or over_http):
+            return False
+        shape = shape_of(system).fixed
+        self._replaced_system = self._replaced_system or shape
+        return shape == self._replaced_system
+
+
+def _system_of(request: dict[str, Any], protocol: Protocol) -> str:
+    texts = []
+    for field in protocol.message_fields:
+        content = request.get(field) or []
+        for item in content if isinstance(content, list) else [content]:
+            try:
+                texts += [m.text for m in protocol.read_messages(field, item) if m.role == "system"]
+            except MALFORMED:
+                continue
+    return "\n".join(texts)
+
+
+def _changed_arguments(arguments: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """For an `@llm` function: the arguments named like the changes, and a system message in `messages`."""
+    changed = {name: value for name, value in changes.items() if name in arguments}
+    if "system" in changes and "system" not in arguments and isinstance(arguments.get("messages"), list):
+        changed["messages"] = [
+            message | {"content": changes["system"]}
+            if isinstance(message, dict) and message.get("role") == "system"
+            else message
+            for message in values.restore(arguments["messages"])
+        ]
+    return changed
+
+
+def _raise(error: str) -> NoReturn:
+    """`TimeoutError: too slow` raises that class. Text that names no class raises a `RuntimeError`."""
+    name, _, message = (part.strip() for part in error.partition(":"))
+    if not (name.isidentifier() and name[0].isupper() and (message or name.endswith(("Error", "Exception")))):
+        raise RuntimeError(error)
+    cls = (
+        getattr(builtins, name, None)
+        or _loaded_exception(name)
+        or stand_in_class(f"__main__:{name}", [], message)
+    )
+    raise build_exception(cls, [message]) if issubclass(cls, Exception) else RuntimeError(error)
+
+
+def _loaded_exception(name: str) -> type[Exception] | None:
+    """The one defined last, which is the program's own if it has one."""
+    pending = [Exception]
+    for cls in pending:
+        pending += reversed(cls.__subclasses__())
+    return next((cls for cls in pending if cls.__name__ == name), None)

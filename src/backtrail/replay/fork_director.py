@@ -1,0 +1,158 @@
+"""Serves the steps before a fork's point, applies its edit, and lets the model go on live."""
+
+from collections import defaultdict
+from typing import Any
+
+from backtrail import values
+from backtrail.jsontext import dumps, loads
+from backtrail.record.seam import Call, Directive
+from backtrail.replay.director import ReplayDirector, Session
+from backtrail.replay.editing import RequestEditor, replaced_outcome
+from backtrail.replay.halting import Stop
+from backtrail.replay.ledger import Ledger, price_of
+from backtrail.replay.matching import Match
+from backtrail.replay.plan import Fork
+from backtrail.replay.requests import Request
+from backtrail.replay.tape import Take
+
+
+class ForkDirector(ReplayDirector):
+    def __init__(self, session: Session, fork: Fork) -> None:
+        super().__init__(session)
+        self._fork = fork
+        self._editor = RequestEditor(fork.edit)
+        self._ledger = Ledger(fork.ledger) if fork.ledger else None
+        self._point = next((take for take in self.tape.takes if take.number == fork.at), None)
+        self._reached = False
+        self._steps = 0
+        self._by_place: dict[tuple[Any, ...], list[Take]] = defaultdict(list)
+        for take in self.tape.takes:
+            self._by_place[take.spans, take.kind, take.inside is not None].append(take)
+
+    def first_attempt(self, call: Call, request: Request) -> Directive:
+        if call.kind == call.parent.within == "llm":
+            # The HTTP call of an `@llm` function that was let run.
+            return self.perform(call, input=self._editor.input_for(call))
+        self._count_step(call)
+        match = self.matcher.claim(request)
+        if match:
+            self.note_match(call, match)
+        take = match.take if match else None if call.kind == "io" else self._by_occurrence(call)
+        if take and take.number < self._fork.at:
+            return self.perform(call, take) if self._must_run(call, take) else self.serve(call, take)
+        if take and take is self._point:
+            self._reached = True
+            return self._at_point(call, request, take, same_input=match is not None)
+        return self._after_point(call, request, match)
+
+    def observe(self, call: Call, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        super().observe(call, attrs, metrics)
+        if self._ledger and self._fork.max_cost_usd is not None and "live" in attrs and metrics:
+            model = self._fork.edit.model or call.name
+            self._ledger.add(cost_usd=price_of(model, metrics, call.recorder.settings) or 0.0)
+
+    def _at_point(self, call: Call, request: Request, take: Take, *, same_input: bool) -> Directive:
+        edit = self._fork.edit
+        if directive := replaced_outcome(call, edit):
+            return directive
+        if call.kind == "llm":
+            return self._ask_model(call)
+        if self.is_live(call):
+            return self.perform(call, take, values.restore(edit.arguments))
+        if edit.arguments is None:
+            return self.serve(call, take) if same_input else self._unrecorded_tool(call)
+        edited = self.live.read(call, dumps(loads(call.payload) | edit.arguments))
+        match = next(self.matcher.unused(edited), None) or self.matcher.used(edited)
+        return self.serve(call, match.take) if match else self._unrecorded_tool(call)
+
+    def _after_point(self, call: Call, request: Request, match: Match | None) -> Directive:
+        if call.kind == "llm":
+            return self._ask_model(call)
+        if self.always_runs(call):
+            return self.perform(call)
+        # A live model may ask again for what it was told once.
+        if (match := match or self.matcher.used(request)) is None:
+            if call.kind == "io":
+                return self.unrecorded(call, request)
+            return self.perform(call) if self.is_live(call) else self._unrecorded_tool(call)
+        if match.take is self._point:
+            if directive := replaced_outcome(call, self._fork.edit):
+                return directive
+            if self.is_live(call):
+                return self.perform(call)
+        return self.perform(call) if self._must_run(call, match.take) else self.serve(call, match.take)
+
+    def _by_occurrence(self, call: Call) -> Take | None:
+        """The take of a call whose content has changed: the next one of its name within the same spans."""
+        place = self._by_place[call.parent.path, call.kind, call.parent.within is not None]
+        unused = [take for take in place if not self.matcher.is_used(take)]
+        # A model's name is a setting like any other, which the changed code may change too.
+        candidates = [take for take in unused if take.name == call.name] or unused * (call.kind == "llm")
+        if self._reached:
+            candidates = [take for take in candidates if self._lags(take)]
+        if not candidates:
+            self._require_past_point(call)
+            return None
+        first = candidates[0]
+        if first.number > self._fork.at:
+            return None
+        key = self.matcher.recorded.read(first).key()
+        for rival in candidates[1:]:
+            if rival.overlaps(first) and self.matcher.recorded.read(rival).key() != key:
+                message = (
+                    f"This call to {call.name} has changed, and could be step {first.number} or step "
+                    f"{rival.number}, which ran side by side. Fork before them, or give each a backtrail.span."
+                )
+                self.stop(call, Stop(kind="ambiguous", message=message, step=first.number))
+        return first if self.matcher.use(Match(first, [])) else self._by_occurrence(call)
+
+    def _lags(self, take: Take) -> bool:
+        """Whether a take is before the point on a parallel branch, and so may come after it this time."""
+        point = self._point
+        parallel = point is not None and (take.spans != point.spans or take.overlaps(point))
+        return parallel and take.number < self._fork.at
+
+    def _require_past_point(self, call: Call) -> None:
+        """Steps before the point are never paid for again, so a call that may be one is not made."""
+        if not self._reached and (waiting := self.waiting_up_to(self._fork.at - 1)):
+            message = (
+                f"This call to {call.name} is none of the recorded steps, and step {waiting[0].number} "
+                f"({waiting[0].name}) has not been made. The code has changed before the fork's point: "
+                f"fork with --at {waiting[0].number}."
+            )
+            self.stop(call, Stop(kind="ambiguous", message=message, step=waiting[0].number))
+        self._reached = self._reached or self._point is None
+
+    def _must_run(self, call: Call, take: Take) -> bool:
+        """A tool that is only allowed to run is still served, if the recording can serve it."""
+        if self.always_runs(call):
+            return True
+        return self.is_live(call) and any(values.unrestorable(end.read_body()) for end in take.outcomes)
+
+    def _ask_model(self, call: Call) -> Directive:
+        if self._ledger:
+            if cap := self._fork.cap_reached(self._ledger.spent()):
+                self.stop(call, Stop(kind="cap", message=f"Stopped at the cap of {cap}."))
+            self._ledger.add(calls=1)
+        return self.perform(call, input=self._editor.input_for(call))
+
+    def _unrecorded_tool(self, call: Call) -> Directive:
+        arguments = dumps(values.plain(loads(call.recorder.content.keep(call.payload)))).decode()
+        message = (
+            f"{call.name} was never recorded with the arguments {arguments[:200]}. "
+            f"To let it run for real, add --live-tools={call.name}"
+        )
+        self.stop(call, Stop(kind="miss", message=message, tool=call.name))
+
+    def _count_step(self, call: Call) -> None:
+        """Steps that are inferred, or skipped inside served ones, have numbers but never come by."""
+        if call.kind == "io" or (last := self.plan.to) is None:
+            return
+        self._steps += 1
+        unseen = (
+            self._fork.at
+            - 1
+            - sum(0 < take.number < self._fork.at and not take.inside for take in self.tape.takes)
+        )
+        if self._steps + unseen > last:
+            self.stop(call, Stop(kind="limit", message=f"Stopped after step {last}.", step=last))

@@ -1,0 +1,266 @@
+"""Forks a run once or many times, and grades what comes of it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from backtrail import values
+from backtrail.analysis.intervals import wilson
+from backtrail.errors import BacktrailError, NoVerdictError
+from backtrail.jsontext import as_text
+from backtrail.model.run import Run, Step, total
+from backtrail.redact import Redactor, find_stand_ins
+from backtrail.replay.edits import point_of
+from backtrail.replay.keys import missing_model_keys
+from backtrail.replay.ledger import Ledger, price_of
+from backtrail.replay.plan import Fork, Plan
+from backtrail.replay.rerun import Output, Rerun, Rerunner
+from backtrail.replay.verdict import Effects, effects_of, stopped_call
+
+Grade = Literal["passed", "failed", "finished", "stopped"]
+"""`finished`: nothing was expected of it. `stopped`: neither a pass nor a failure."""
+
+_EXIT_CODES = {"passed": 0, "finished": 0, "failed": 1, "stopped": 3}
+
+
+class Goal(NamedTuple):
+    expected: str | None = None
+    check: Callable[[Run], object] | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.expected is not None or self.check is not None
+
+    def is_met(self, rerun: Rerun, redactor: Redactor) -> bool:
+        if (expected := self.expected) is not None:
+            answer = "" if rerun.run.answer is None else as_text(rerun.run.answer)
+            if (
+                expected not in rerun.stdout
+                and expected not in answer
+                and redactor.text(expected) not in answer
+            ):
+                return False
+        try:
+            return self.check is None or bool(self.check(rerun.run))
+        except AssertionError:
+            return False
+        except Exception as error:
+            raise BacktrailError(f"The check failed on run {rerun.run.id}: {error!r}") from None
+
+
+class Sample(msgspec.Struct, kw_only=True):
+    run: str | None
+    """`None` if a cap was reached before it could start."""
+    at: int
+    grade: Grade
+    message: str = ""
+    step: int | None = None
+    """The fork's own step at which it stopped."""
+    tool: str | None = None
+    """The tool that would have had to run for real."""
+    answer: Any = None
+    served: int = 0
+    live_calls: int = 0
+    cost_usd: float | None = None
+    """Of the live calls alone."""
+    effects: Effects = msgspec.field(default_factory=Effects)
+
+
+class ForkReport(msgspec.Struct, kw_only=True):
+    verdict: Grade
+    step: int
+    runs: list[str]
+    passed: int
+    failed: int
+    stopped: int
+    pass_rate: float | None
+    """Of the samples that were not stopped."""
+    interval: tuple[float, float] | None
+    """Wilson's, at 95%."""
+    live_calls: int
+    cost_usd: float | None
+    tools_to_allow: list[str]
+    effects: Effects
+    samples: list[Sample]
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.verdict]
+
+
+class Forker:
+    """Forks of one run that share a goal, and caps on what they spend in all."""
+
+    def __init__(self, rerunner: Rerunner, plan: Plan, goal: Goal, ledger: Ledger) -> None:
+        self.rerunner, self.goal, self.plan, self._ledger = rerunner, goal, plan, ledger
+        self.redactor = Redactor(rerunner.settings)
+
+    def check(self, fork: Fork) -> None:
+        """Refuse now whatever would otherwise stop the fork once it had begun to spend."""
+        run, plan = self.rerunner.run, self.plan
+        point = point_of(run, fork.at)
+        if plan.to is not None and plan.to < fork.at:
+            raise BacktrailError(f"--to {plan.to} would stop before the fork's point, step {fork.at}.")
+        self.rerunner.check(self._plan_of(fork))
+        outer = next((step for step in run.steps if step.id == point.parent_id), None)
+        if outer and not self._always_runs(outer):
+            raise BacktrailError(
+                f"Step {fork.at} is inside step {outer.number} ({outer.name}), which is served whole. "
+                f"Fork with --at {outer.number} --live-tools={outer.name}"
+            )
+        if point.kind == "tool" and not point.inferred:
+            self._check_tool(point, fork)
+        if any(step.number > fork.at for step in run.llm_steps) or (
+            point.kind == "llm" and not fork.edit.answers
+        ):
+            self._check_model(fork)
+
+    def sample(self, fork: Fork, output: Output = "capture") -> Sample:
+        if cap := fork.cap_reached(self._ledger.spent()):
+            return Sample(run=None, at=fork.at, grade="stopped", message=f"Stopped at the cap of {cap}.")
+        rerun = self.rerunner.rerun(self._plan_of(fork), output)
+        run, stop = rerun.run, rerun.stop
+        live = [step for step in run.llm_steps if _is_live(step)]
+        sample = Sample(
+            run=run.id,
+            at=fork.at,
+            grade="finished",
+            answer=run.answer,
+            served=sum(step.served_from is not None for step in run.steps),
+            live_calls=len(live),
+            cost_usd=total(step.cost_usd for step in run.steps if _is_live(step)) if live else 0.0,
+            effects=effects_of(run),
+        )
+        # A function's usage is known only once its step has been assembled.
+        self._ledger.add(cost_usd=sum(step.cost_usd or 0 for step in live if "host" not in step.attrs))
+        if stop and stop.kind != "limit":
+            call = stopped_call(run)
+            sample.grade, sample.message, sample.tool = "stopped", stop.message, stop.tool
+            sample.step, sample.answer = (call and call.number) or None, None
+        elif self.goal.is_set and self.goal.is_met(rerun, self.redactor):
+            sample.grade = "passed"
+        elif live and (error := live[-1].error) and _is_outage(live[-1]):
+            sample.grade, sample.step = "stopped", live[-1].number
+            sample.message = f"The model could not be asked: {error.type}: {error.message[:200]}"
+        else:
+            sample.grade = "failed" if self.goal.is_set else "finished"
+            ended = f"The program ended with {run.error.type if run.error else run.reason}."
+            sample.message = stop.message if stop else ended * (run.status in ("failed", "crashed"))
+        return sample
+
+    def samples(self, forks: Iterable[Fork], jobs: int) -> Iterator[Sample]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            yield from pool.map(self.sample, forks)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def is_spent(self, fork: Fork) -> str | None:
+        return fork.cap_reached(self._ledger.spent())
+
+    def _plan_of(self, fork: Fork) -> Plan:
+        return msgspec.structs.replace(
+            self.plan, fork=msgspec.structs.replace(fork, ledger=self._ledger.path)
+        )
+
+    def _always_runs(self, step: Step) -> bool:
+        patterns = self.rerunner.settings.live_tools
+        return bool(step.attrs.get("live")) or any(fnmatchcase(step.name, pattern) for pattern in patterns)
+
+    def _check_tool(self, point: Step, fork: Fork) -> None:
+        arguments = (
+            point.input | values.plain(fork.edit.arguments or {}) if isinstance(point.input, dict) else {}
+        )
+        is_live = self._always_runs(point) or any(fnmatchcase(point.name, p) for p in self.plan.live_tools)
+        if fork.edit.arguments is None:
+            return
+        if not is_live and all(
+            (step.name, step.input) != (point.name, arguments) for step in self.rerunner.run.steps
+        ):
+            raise NoVerdictError(
+                f"{point.name} was never recorded with these arguments. To let it run for real, "
+                f"add --live-tools={point.name}"
+            )
+        for stand_in in find_stand_ins(as_text(fork.edit.arguments)) if is_live else ():
+            raise NoVerdictError(f"--args holds the stand-in {stand_in.text}. Give the value itself.")
+
+    def _check_model(self, fork: Fork) -> None:
+        run, settings = self.rerunner.run, self.rerunner.settings
+        if any("host" in step.attrs for step in run.llm_steps) and (names := missing_model_keys(run)):
+            raise NoVerdictError(f"A fork asks the real model, and needs its key. Set {' or '.join(names)}.")
+        if fork.max_cost_usd is None:
+            return
+        unpriced = [step.name for step in run.unpriced_steps]
+        if (model := fork.edit.model) is not None:
+            unpriced = [model] * (price_of(model, {"input_tokens": 1, "output_tokens": 1}, settings) is None)
+        if unpriced:
+            raise NoVerdictError(
+                f"The cost of {unpriced[0]} is not known, so a cap on cost cannot be kept. Add it to `prices` "
+                "in [tool.backtrail], or use --max-calls."
+            )
+
+
+@contextmanager
+def forking(rerunner: Rerunner, plan: Plan, goal: Goal) -> Iterator[Forker]:
+    with TemporaryDirectory(prefix="backtrail-") as folder:
+        yield Forker(rerunner, plan, goal, Ledger(os.path.join(folder, "ledger")))
+
+
+def report_of(at: int, samples: Sequence[Sample], min_pass_rate: float = 1.0) -> ForkReport:
+    grades = Counter(sample.grade for sample in samples)
+    graded = grades["passed"] + grades["failed"]
+    rate = grades["passed"] / graded if graded else None
+    verdict: Grade = "finished" if grades["finished"] else "stopped"
+    if rate is not None:
+        verdict = "passed" if rate >= min_pass_rate else "failed"
+    low, high = wilson(grades["passed"], graded) if graded else (0.0, 1.0)
+    return ForkReport(
+        verdict=verdict,
+        step=at,
+        runs=[sample.run for sample in samples if sample.run],
+        passed=grades["passed"],
+        failed=grades["failed"],
+        stopped=grades["stopped"],
+        pass_rate=rate,
+        interval=(low, high) if graded else None,
+        live_calls=sum(sample.live_calls for sample in samples),
+        cost_usd=cost_of(samples),
+        tools_to_allow=tools_to_allow(samples),
+        effects=_joined(sample.effects for sample in samples),
+        samples=list(samples),
+    )
+
+
+def cost_of(samples: Sequence[Sample]) -> float | None:
+    costs = [sample.cost_usd for sample in samples if sample.live_calls]
+    return total(costs) if costs else 0.0
+
+
+def tools_to_allow(samples: Iterable[Sample]) -> list[str]:
+    """Those that stopped the most samples first."""
+    return [tool for tool, _ in Counter(sample.tool for sample in samples if sample.tool).most_common()]
+
+
+def _joined(effects: Iterable[Effects]) -> Effects:
+    kinds = zip(*map(msgspec.structs.astuple, effects), strict=True)
+    return Effects(*(list(dict.fromkeys(item for items in kind for item in items)) for kind in kinds))
+
+
+def _is_live(step: Step) -> bool:
+    return any(attempt.end is not None and "live" in attempt.end.attrs for attempt in step.attempts)
+
+
+def _is_outage(step: Step) -> bool:
+    """A failure that says nothing of the agent. A request that the provider rejects as wrong does."""
+    status = step.error.http_status if step.error else None
+    if status is None:
+        return "host" in step.attrs and step.status != "cancelled"
+    return status in (401, 402, 403, 404, 408, 429) or status >= 500

@@ -1,0 +1,139 @@
+"""A replay opens no connection unless it is allowed to, and lists what it did to the world."""
+
+import socket
+import sys
+
+import pytest
+
+from tests.support.model_server import Response, Say
+
+CLIENTS = """
+    import asyncio, os, socket, threading, urllib.request
+    from kit import ask
+
+    port = int(os.environ["SERVER_URL"].rpartition(":")[2])
+
+    def datagram():
+        with socket.socket(type=socket.SOCK_DGRAM) as sock:
+            sock.sendto(b"x", ("127.0.0.1", int(os.environ["UDP_PORT"])))
+
+    def attempt(connect):
+        try:
+            connect()
+            print("through")
+        except OSError:
+            print("blocked")
+
+    if os.environ.get("UDP_PORT"):
+        for connect in (
+            lambda: socket.create_connection(("127.0.0.1", port)),
+            lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/x"),
+            lambda: asyncio.run(asyncio.open_connection("127.0.0.1", port)),
+            datagram,
+        ):
+            thread = threading.Thread(target=attempt, args=[connect])
+            thread.start()
+            thread.join()
+    ask("Hello")
+"""
+
+
+def test_a_listening_server_sees_nothing_from_any_thread_or_library(lab, server):
+    lab.record(CLIENTS)
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.setblocking(False)
+        env, connections = {"UDP_PORT": str(listener.getsockname()[1])}, server.connections
+        server.answer = lambda request: Response({})
+
+        blocked = lab.replay(env=env)
+        assert (blocked.stdout.split(), server.connections) == (["blocked"] * 4, connections)
+        assert len(blocked.report["effects"]["blocked"]) == 2
+        with pytest.raises(BlockingIOError):
+            listener.recv(1)
+
+        allowed = lab.replay("--allow-host", host := f"127.0.0.1:{server.server_port}", env=env)
+        assert allowed.stdout.split() == ["through"] * 3 + ["blocked"]
+        assert allowed.report["effects"]["connections"] == [host]
+
+
+def test_names_are_not_looked_up():
+    from backtrail.replay.isolation import Isolation
+
+    seen = []
+    isolation = Isolation(
+        allowed_hosts=[], is_live=lambda: False, own_folders=[], report=lambda *e: seen.append(e)
+    )
+    # Only the audit event is raised, so that nothing is looked up even if the guard were broken.
+    with isolation.in_force(), pytest.raises(socket.gaierror, match="--allow-host"):
+        sys.audit("socket.getaddrinfo", "db.invalid", 5432, 0, 0, 0)
+    sys.audit("socket.getaddrinfo", "db.invalid", 5432, 0, 0, 0)
+    assert seen == [("blocked", "db.invalid:5432")]
+
+
+def test_a_live_tool_may_connect_and_files_are_listed(lab, server):
+    server.answer = lambda request: Response({"n": 1})
+    lab.record("""
+        import os, backtrail, httpx2
+
+        @backtrail.tool(live=True)
+        def fetch(): return httpx2.get(os.environ["SERVER_URL"] + "/n").json()
+
+        open("out.txt", "w").write(str(fetch()))
+    """)
+    effects = lab.replay().report["effects"]
+    assert len(server.requests) == 2
+    assert (effects["files"], effects["connections"]) == (["out.txt"], [f"127.0.0.1:{server.server_port}"])
+
+
+def test_plain_http_is_served_and_telemetry_gets_an_empty_success(lab, server):
+    server.answer = lambda request: Response({"n": 1})
+    recorded = lab.record("""
+        import os, httpx2
+        url = os.environ["SERVER_URL"]
+        print(httpx2.get(url + "/config").json(), httpx2.post(url + "/v1/traces", content=os.urandom(9)).status_code)
+    """)
+    assert lab.replay().stdout == recorded.stdout
+    assert len(server.requests) == 2
+
+
+def test_inferred_tools_are_refused_and_then_run_with_live_tools(lab, server):
+    turns = [Say(calls=[("ping", {})]), Response({}), Say("done")]
+    server.script(*turns)
+    lab.record("""
+        import os, urllib.request
+        from kit import loop
+
+        def ping(): return urllib.request.urlopen(os.environ["SERVER_URL"] + "/ping").status
+
+        print(loop("Ping", {"ping": ping}))
+    """)
+    assert "@backtrail.tool" in lab.replay(code=3).stderr
+    server.script(Response({}))
+    assert lab.replay("--live-tools").stdout == "done\n"
+    assert len(server.requests) == 4
+
+
+def test_the_program_never_starts_without_the_replay_machinery(lab):
+    lab.record("from kit import ask, ran\nran('program')\nask('Hello')")
+    assert "-I" in lab.replay("--", sys.executable, "-I", "agent.py", code=3).stderr
+    broken = ["env", "BACKTRAIL_PLAN=missing.json", sys.executable, "agent.py"]
+    assert lab.replay("--", *broken, code=3).report["verdict"] == "refused"
+    assert lab.tools_run == []
+
+
+def test_a_recording_from_elsewhere_starts_nothing_by_itself(lab):
+    lab.record("from kit import ask, ran\nran('program')\nask('Hello')")
+    lab.export()
+    elsewhere = {"BACKTRAIL_HOME": str(lab.project.path / "elsewhere")}
+    lab.project.cli("import", "run.jsonl", env=elsewhere)
+    for ref, env in (("run.jsonl", {}), ("last", elsewhere)):
+        assert "Name the program" in lab.replay(ref=ref, env=env, code=3).stderr
+    assert lab.tools_run == []
+
+
+def test_replays_never_become_last(lab):
+    lab.record("from kit import ask\nask('Hello')")
+    recorded = lab.project.load().id
+    rerun = lab.project.load(lab.replay().report["runs"][0])
+    assert (lab.project.load().id, rerun.origin, rerun.parent_run_id) == (recorded, "replay", recorded)
