@@ -16,6 +16,10 @@ class StoreUnavailableError(BacktrailError):
     """The store is full, read-only, busy or out of reach. Nothing was lost, and a later try may work."""
 
 
+class StoreUnwritableError(StoreUnavailableError):
+    """What is stored can still be read."""
+
+
 class Segment(msgspec.Struct):
     """Some of a run's events. Appending the same segment again changes nothing."""
 

@@ -235,6 +235,7 @@ def _labels(
         "tool": [step.name for step in steps if step.kind == "tool"],
         "model": [step.name for step in steps if step.kind == "llm"],
         "error": [*(error.type for error in errors), run.error and str(run.error.type)],
+        "commit": [str(run.attrs.get("git_commit") or "")[:12]],
         "prompt": [prompt.prompt_hash for prompt in prompts],
         "schema": [prompt.schema_hash for prompt in prompts],
         "note": notes.union(note for note, holds in implied.items() if holds),

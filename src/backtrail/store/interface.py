@@ -1,7 +1,7 @@
 """The little that a store must do itself. Queries are written once, in SQL that both engines read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from backtrail.errors import BacktrailError
@@ -9,9 +9,14 @@ from backtrail.store.segments import Stored
 
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
-    from backtrail.store.tallies import Cell
 
 DAY_S = 86_400
+VIEWS = ("runs", "steps", "findings", "scores", "labels")
+ONLY_SELECT = "Only a single SELECT over the store's own tables can be run."
+VIEWS_HINT = "`backtrail sql` with no query lists the views and their columns."
+
+WordsOf = Callable[[Collection[str]], dict[str, set[int]]]
+"""Gives the hashes of the words in each of some stored runs."""
 
 
 class Sql(NamedTuple):
@@ -36,6 +41,11 @@ class Label(NamedTuple):
 class Table(NamedTuple):
     columns: Sequence[str]
     rows: Iterable[Sequence[Any]]
+
+
+def storable(value: Any) -> Any:
+    """Text from a command line can hold lone surrogates, which no stored text does."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def check_version(found: int, known: int, where: str) -> None:
@@ -127,8 +137,8 @@ class Store(ABC):
         """Move runs to cold storage, from where they are read as before."""
 
     @abstractmethod
-    def delete(self, words: dict[str, Collection[int]], history: Sequence["Cell"] = ()) -> None:
-        """Delete runs, given with their `words`, and keep `history` in their place: both or neither."""
+    def delete(self, run_ids: Collection[str], words_of: WordsOf, *, remember: bool = False) -> None:
+        """Delete all of these runs or none. With `remember`, their daily figures stay in `history`."""
 
     @abstractmethod
     def reclaim(self, *, scrub: bool = False) -> None:

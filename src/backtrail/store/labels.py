@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest, xxh32_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh32_intdigest
 
 from backtrail.store.base import RunQuery, RunSummary
 from backtrail.store.interface import Label
@@ -42,4 +42,14 @@ def step_error_label(name: str, error_type: str) -> Label:
 
 
 def word_for(label: Label) -> int:
-    return xxh32_intdigest(f"{label.kind}={label.value}".encode(errors="backslashreplace"))
+    """A label among the words of the index. It only finds candidates, since hashes this short collide."""
+    return xxh32_intdigest(_spelling(label))
+
+
+def mark_for(label: Label) -> int:
+    """A hash long enough to stand for the label."""
+    return xxh3_64_intdigest(_spelling(label))
+
+
+def _spelling(label: Label) -> bytes:
+    return f"{label.kind}={label.value}".encode(errors="backslashreplace")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backtrail.settings import make_home
-from backtrail.store.base import StoreUnavailableError
+from backtrail.store.base import StoreUnwritableError
 
 
 def machine_id(home: Path, *, create: bool) -> str:
@@ -19,7 +19,7 @@ def machine_id(home: Path, *, create: bool) -> str:
             make_home(home)
             (draft / draft.name).mkdir(parents=True)
         except OSError as error:
-            raise StoreUnavailableError(f"Cannot write to {home}: {error.strerror}.") from None
+            raise StoreUnwritableError(f"Cannot write to {home}: {error.strerror}.") from None
         try:
             draft.rename(folder)
         except OSError:

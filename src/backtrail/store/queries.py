@@ -15,6 +15,7 @@ DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
 SUMMARY_COLUMNS = tuple(field for field in RunSummary.__struct_fields__ if field not in DETAIL_FIELDS)
 NO_REHEARSAL = Sql(f"runs.origin NOT IN {REHEARSALS}")
 
+_LISTED_COLUMNS = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
 _RECENT_RUNS = 5000
 _NEWEST_FIRST = "ORDER BY runs.time DESC, runs.id DESC"
 _EVERYTHING = 2**62
@@ -59,14 +60,12 @@ def newest(store: Store, columns: str, query: RunQuery, words: Sequence[int] = (
     return select(store, columns, where(store, query, words), page)
 
 
-def listed(store: Store, query: RunQuery) -> list[Listed]:
-    columns = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
-    page = []
-    for *values, details, time, version in newest(store, columns, query):
-        fields = dict(zip(SUMMARY_COLUMNS, values, strict=True)) | msgspec.json.decode(details)
-        fields["scores"] = [Score(**score) for score in fields.get("scores", ())]
-        page.append(Listed(RunSummary(**fields), time, version))
-    return page
+def listed(store: Store, query: RunQuery, words: Sequence[int] = ()) -> list[Listed]:
+    return list(map(_as_listed, newest(store, _LISTED_COLUMNS, query, words)))
+
+
+def listed_by_id(store: Store, run_ids: Collection[str]) -> list[Listed]:
+    return list(map(_as_listed, select(store, _LISTED_COLUMNS, store.among("runs.id", run_ids))))
 
 
 def count(store: Store, condition: Sql, at_most: int = _EVERYTHING) -> int:
@@ -119,6 +118,13 @@ def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
 def children_of(store: Store, run_ids: Collection[str]) -> list[str]:
     """The forks, replays and trials that were made from these runs."""
     return [run_id for (run_id,) in select(store, "runs.id", store.among("runs.parent_run_id", run_ids))]
+
+
+def _as_listed(row: tuple[Any, ...]) -> Listed:
+    *values, details, time, version = row
+    fields = dict(zip(SUMMARY_COLUMNS, values, strict=True)) | msgspec.json.decode(details)
+    fields["scores"] = [Score(**score) for score in fields.get("scores", ())]
+    return Listed(RunSummary(**fields), time, version)
 
 
 def _start_of_recent(store: Store, query: RunQuery) -> float | None:

@@ -126,6 +126,11 @@ def daily_cells(store: Store, runs: Sql, dimensions: Iterable[str] = MEASURES) -
     ]
 
 
+def lasting_cells(store: Store, runs: Sql) -> list[Cell]:
+    """What is kept of pruned runs. A tag can name a person, and could then never be erased."""
+    return daily_cells(store, runs, [dimension for dimension in MEASURES if dimension != "tag"])
+
+
 def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
     """The figures of the matching runs, and of pruned ones if the query filters only by name and time."""
     condition = where(store, query)

@@ -16,7 +16,7 @@ UNSPACED = (
 )
 """Scripts in which spaces do not mark words: Chinese, Japanese, Korean, Thai and Lao."""
 LETTER = f"[^\\W_{UNSPACED}]"
-ENDING = "(?:ing|ed|es|s|e)"
+ENDING = "(?:ing|ed|es|(?<!s)s|e)"
 
 _MAX_DEPTH = 50
 _SAME_LENGTH_FOLDS = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B)} | {ord("İ"): ord("i")}
@@ -26,6 +26,7 @@ class _Patterns(NamedTuple):
     unusual: re.Pattern[str]
     encoded: re.Pattern[str]
     ending: re.Pattern[str]
+    part: re.Pattern[str]
     spaced: re.Pattern[str]
     unspaced: re.Pattern[str]
 
@@ -35,7 +36,8 @@ def _patterns() -> _Patterns:
     # Large character classes take milliseconds to compile, which a command that only lists should not pay.
     return _Patterns(
         unusual=re.compile("[０-９Ａ-Ｚａ-ｚİ]"),
-        encoded=re.compile(r"(?<![a-z0-9+/=])[a-z0-9+/=]{200,}"),
+        encoded=re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{200,}"),
+        part=re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}"),
         ending=re.compile(rf"(?<=[a-z]{{3}}){ENDING}(?= |$)"),
         spaced=re.compile(f"{LETTER}+"),
         unspaced=re.compile(f"[{UNSPACED}]+"),
@@ -50,23 +52,35 @@ class Passage(NamedTuple):
 
 def fold(text: str) -> str:
     """Lower case, and plain for full-width. Each character keeps its position."""
-    if not text.isascii() and _patterns().unusual.search(text):
-        text = text.translate(_SAME_LENGTH_FOLDS)
-    return text.lower()
+    return _narrowed(text).lower()
 
 
-def stem(words: str) -> str:
-    """Folded words, between spaces, without their English endings."""
-    return _patterns().ending.sub("", words)
+def _narrowed(text: str) -> str:
+    unusual = not text.isascii() and _patterns().unusual.search(text)
+    return text.translate(_SAME_LENGTH_FOLDS) if unusual else text
 
 
-def words_of(texts: Iterable[str]) -> set[int]:
-    """The hash of each word's stem and, in unspaced scripts, of each character and each adjacent pair."""
+def stems_in(text: str) -> list[str]:
+    """The words of a short text in order, each without its English ending. An unspaced phrase is one."""
+    patterns, folded = _patterns(), fold(text)
+    found = [*patterns.spaced.finditer(folded), *patterns.unspaced.finditer(folded)]
+    return [patterns.ending.sub("", word[0]) for word in sorted(found, key=lambda word: word.start())]
+
+
+def words_of(texts: Iterable[str], *, parts: bool = True) -> set[int]:
+    """The hash of each word's stem and, in unspaced scripts, of each character and each adjacent pair.
+
+    With `parts`, `TimeoutError` is also two words, and `ORD20270104` also a number.
+    """
     patterns = _patterns()
     # Most words repeat, and splitting is far quicker than matching.
-    chunks = set(fold(" ".join(texts)).split())
-    text = " ".join(chunk if len(chunk) < 200 else patterns.encoded.sub(" ", chunk) for chunk in chunks)
-    words = set(stem(" ".join(set(patterns.spaced.findall(text)))).split())
+    chunks = set(" ".join(texts).split())
+    text = " ".join([chunk if len(chunk) < 200 else patterns.encoded.sub(" ", chunk) for chunk in chunks])
+    words = set(patterns.spaced.findall(_narrowed(text)))
+    if parts:
+        mixed = " ".join([word for word in words if not (word.isalpha() and word[1:].islower())])
+        words.update(patterns.part.findall(mixed))
+    words = set(patterns.ending.sub("", " ".join(words).lower()).split())
     if not text.isascii():
         for phrase in set(patterns.unspaced.findall(text)):
             words.update(phrase, map("".join, pairwise(phrase)))

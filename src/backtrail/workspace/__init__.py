@@ -3,16 +3,12 @@
 import math
 import os
 import re
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
 
 from backtrail.errors import BacktrailError
 from backtrail.model.events import Event, encode_events
@@ -27,9 +23,8 @@ from backtrail.store.base import (
     RunSummary,
     Segment,
     SessionSummary,
-    StoreUnavailableError,
 )
-from backtrail.store.interface import Store
+from backtrail.store.interface import Store, Table
 from backtrail.store.machine import machine_id
 from backtrail.store.segments import (
     ANNOTATIONS,
@@ -42,17 +37,21 @@ from backtrail.store.segments import (
 )
 from backtrail.workspace.building import build, read_events
 from backtrail.workspace.indexing import BATCH_RUNS, Indexer, Progress
+from backtrail.workspace.notices import Notices, say
+from backtrail.workspace.typed import TypedValues
+
+if TYPE_CHECKING:
+    from backtrail.analysis.stats_model import Grouping, Stats
+    from backtrail.workspace.search import Hit
 
 _CHANGES_BYTES = 8 * 2**20
+_UNSTORED = "unstored"
+"""In place of the data folder's id, on segments that are read straight from its journals."""
 _UPKEEP_S = 10
 
 
 class RunNotFoundError(BacktrailError):
     """No stored run has that id."""
-
-
-def _say(message: str) -> None:
-    print(f"backtrail: {message}", file=sys.stderr)
 
 
 class Workspace:
@@ -62,11 +61,12 @@ class Workspace:
     `asyncio.to_thread`. Trouble that leaves the stored runs readable is passed to `warn`, once.
     """
 
-    def __init__(self, settings: Settings, warn: Callable[[str], None] = _say) -> None:
+    def __init__(self, settings: Settings, warn: Callable[[str], None] = say) -> None:
         self.settings = settings
         self._home = settings.home_path
-        self._say = warn
-        self._said: set[str] = set()
+        self._notices = Notices(warn)
+        self._warn = self._notices.warn
+        self.typed = TypedValues(settings)
         self._opened: tuple[Store, Indexer] | None = None
         self._opening = threading.Lock()
         self._adding = threading.Lock()
@@ -118,6 +118,13 @@ class Workspace:
             raise RunNotFoundError(f"No run has the id {run_id}.")
         return events
 
+    def version(self, run_id: str) -> int:
+        """A number that changes whenever the run's events do. No body is read for it."""
+        unstored, stored = self._fold_run(run_id), self.store.outline([run_id])
+        if not (places := {(s.source, s.offset, s.end, s.seq) for s in (*unstored, *stored)}):
+            raise RunNotFoundError(f"No run has the id {run_id}.")
+        return hash(frozenset(places))
+
     def build(self, events: Sequence[Event]) -> Run:
         """The priced run that some events tell of, whether or not they are stored."""
         return build(events, self.settings)
@@ -142,7 +149,7 @@ class Workspace:
 
         if run.started_at is None:
             return diagnose(run, self.settings, None)
-        with self._as_far_as_possible():
+        with self._notices.as_far_as_possible():
             earlier = [id for id, at in self.store.pending() if at < run.started_at and id != run.id]
             self.indexer.index_pending(earlier[:BATCH_RUNS][::-1])
         return diagnose(run, self.settings, self.indexer.usual(run))
@@ -167,16 +174,45 @@ class Workspace:
 
     def summaries(self, query: RunQuery) -> list[RunSummary]:
         """Newest first."""
-        page = None
-        with self._as_far_as_possible():
-            self.fold()
-            page = self.indexer.prepare_page(query)
-        return [row.summary for row in (queries.listed(self.store, query) if page is None else page)]
+        return [row.summary for row in self.indexer.prepare_page(self._ready(query))]
 
-    def sessions(self, query: RunQuery) -> list[SessionSummary]:
+    def sessions(self, query: RunQuery, *, within_s: float = 2) -> list[SessionSummary]:
         """The sessions of the matching runs, the last active first. The limit counts sessions."""
-        self.sync(within_s=_WAIT_S)
-        return queries.sessions(self.store, query)
+        self.sync(within_s=within_s)
+        return queries.sessions(self.store, self.typed.query(self.store, query))
+
+    def search(self, text: str, query: RunQuery) -> "list[Hit]":
+        """The matching runs that hold every word and quoted phrase of `text`, newest first."""
+        from backtrail.workspace.search import search
+
+        return search(self.store, self.indexer, self.typed, text, self._ready(query))
+
+    def stats(
+        self,
+        query: RunQuery,
+        by: "Collection[Grouping]" = (),
+        *,
+        slos: Sequence[str] | None = None,
+        drift: bool = True,
+        within_s: float = math.inf,
+    ) -> "Stats":
+        """Figures of the matching runs: of all, unless `query.limit` says the newest few.
+
+        `slos` are those of the settings by default. Indexing what is new takes about `within_s` at most.
+        """
+        from backtrail.analysis.stats_slo import parse_slo
+        from backtrail.workspace.statistics import statistics
+
+        objectives = [parse_slo(text) for text in (self.settings.slos if slos is None else slos)]
+        unindexed = self.sync(within_s=within_s)
+        stats = statistics(self.store, self.typed.query(self.store, query), by, objectives, drift)
+        stats.unindexed_runs = unindexed
+        return stats
+
+    def sql(self, query: str) -> Table:
+        """The result of a `SELECT` over the views in `docs/sql.md`. It can change nothing."""
+        self.sync()
+        return self.store.query(query)
 
     # Writing
 
@@ -244,35 +280,53 @@ class Workspace:
 
     def sync(self, *, within_s: float = math.inf, progress: Progress | None = None) -> int:
         """Fold the journals and index what is new or outdated. Return how many runs there was no time for."""
-        with self._as_far_as_possible():
+        with self._notices.as_far_as_possible():
             self.fold()
             return self.indexer.catch_up(within_s=within_s, progress=progress)
         return len(self.store.pending())
 
     def upkeep(self) -> bool:
         """One pass of a service's background work, of a few seconds at most. True if more is waiting."""
+        from backtrail.workspace import erasure, retention
+
         journals = folding.list_journals(self._home)
         # A live run would only have to be read again, and may be as long as its process.
         live = {journal.run_id for journal in journals if journal.is_live}
         self.fold([journal for journal in journals if journal.run_id not in live])
-        return bool(self.indexer.catch_up(within_s=_UPKEEP_S, skip=live))
+        if self.indexer.catch_up(within_s=_UPKEEP_S, skip=live):
+            return True
+        erasure.finish_erasing(self.store)
+        if self.settings.auto_prune:
+            retention.prune_if_due(self)
+        return False
+
+    def _ready(self, query: RunQuery) -> RunQuery:
+        """Fold the journals, and give `query` in the store's own terms."""
+        with self._notices.as_far_as_possible():
+            self.fold()
+        # New rules can give any run a finding. Most stores are quickly gone through, and the rest in time.
+        if query.finding or query.health or query.user_id:
+            self.sync(within_s=0.1)
+        return self.typed.query(self.store, query)
 
     def _open(self) -> tuple[Store, Indexer]:
         with self._opening:
             if self._opened is None:
                 store = open_store(self.settings)
-                self._opened = store, Indexer(store, self.settings, self._warn)
+                self._opened = store, Indexer(store, self.settings, self._notices)
             return self._opened
 
-    def _segments(self, run_id: str) -> list[Stored]:
+    def _fold_run(self, run_id: str) -> list[Stored]:
+        """Fold one run's journals. If the store cannot take them, return their segments instead."""
         journals = folding.list_journals(self._home, f"{run_id}.")
-        with self._as_far_as_possible():
+        with self._notices.as_far_as_possible():
             self.fold(journals)
-            journals = []
-        # What the store could not take is read where it lies.
-        unstored = (s for journal in journals for s in folding.read_journal(journal, 0, self._warn, []))
-        segments = [from_journal(segment, _UNSTORED) for segment in unstored]
-        segments += next(self.store.read([run_id]), [])
+            return []
+        segments = (s for journal in journals for s in folding.read_journal(journal, 0, self._warn, []))
+        return [from_journal(segment, _UNSTORED) for segment in segments]
+
+    def _segments(self, run_id: str) -> list[Stored]:
+        segments = self._fold_run(run_id) + next(self.store.read([run_id]), [])
         if not segments:
             raise RunNotFoundError(f"No run has the id {run_id}.")
         return segments
@@ -286,7 +340,7 @@ class Workspace:
 
     def _latest(self, count: int) -> list[str]:
         """The ids of the newest runs. Of a pending one, only the origin and the start are looked up."""
-        with self._as_far_as_possible():
+        with self._notices.as_far_as_possible():
             self.fold()
         times = dict(queries.newest(self.store, "runs.id, runs.time", RunQuery(limit=count)))
         latest = sorted(((at, run_id) for run_id, at in times.items()), reverse=True)
@@ -298,23 +352,6 @@ class Workspace:
                 if not any(start.attrs.get("origin") in REHEARSALS for start in starts):
                     latest = sorted([*latest, (min(s.time for s in segments), run_id)], reverse=True)
         return [run_id for _, run_id in latest[:count]]
-
-    @contextmanager
-    def _as_far_as_possible(self) -> Iterator[None]:
-        """A reader goes on with what is stored, if the store takes nothing more."""
-        try:
-            yield
-        except StoreUnavailableError as error:
-            self._warn(f"{error} Nothing is lost, but lists lack the newest runs until that is fixed.")
-
-    def _warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._say(message)
-
-
-_UNSTORED = "unstored"
-_WAIT_S = 2
 
 
 def _cursor(destination: str) -> str:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh32_intdigest
@@ -20,6 +21,7 @@ from backtrail.store.base import RunQuery
 from backtrail.store.interface import Store
 from backtrail.store.segments import Stored
 from backtrail.workspace.building import UnreadableRunError, build, read_events
+from backtrail.workspace.notices import Notices
 
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
@@ -44,10 +46,11 @@ Progress = Callable[[int, int], None]
 
 
 class Indexer:
-    def __init__(self, store: Store, settings: Settings, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, settings: Settings, notices: Notices) -> None:
         self._store = store
         self._settings = settings
-        self._warn = warn
+        self._notices = notices
+        self._warn = notices.warn
 
     @cached_property
     def version(self) -> int:
@@ -76,25 +79,29 @@ class Indexer:
                 done += len(batch)
         return 0
 
-    def prepare_page(self, query: RunQuery) -> list[queries.Listed]:
-        """The page that `query` asks for, indexing no run that is too old to be on it."""
+    def prepare_page(self, query: RunQuery, words: Sequence[int] = ()) -> list[queries.Listed]:
+        """The page that `query` asks for. No run is indexed, or indexed again, that cannot be on it."""
+        with self._notices.as_far_as_possible():
+            page = self._page_with_pending(query, words)
+            tried: set[str] = set()
+            while outdated := [
+                r.summary.id for r in page if r.version != self.version and r.summary.id not in tried
+            ]:
+                tried.update(outdated)
+                for batch in batches(outdated[::-1], BATCH_RUNS):
+                    self.index(batch)
+                page = queries.listed(self._store, query, words)
+            return page
+        return queries.listed(self._store, query, words)
+
+    def _page_with_pending(self, query: RunQuery, words: Sequence[int]) -> list[queries.Listed]:
         pending = self._store.pending()
-        size = BATCH_RUNS
-        while True:
-            self.index_pending([run_id for run_id, _ in reversed(pending[:size])])
-            pending = pending[size:]
-            page = queries.listed(self._store, query)
+        for start in count(0, BATCH_RUNS):
+            self.index_pending([run_id for run_id, _ in reversed(pending[start : start + BATCH_RUNS])])
+            page = queries.listed(self._store, query, words)
             oldest = page[-1].time if page and len(page) == query.limit else query.since or -math.inf
-            if not pending or pending[0][1] < oldest:
+            if start + BATCH_RUNS >= len(pending) or pending[start + BATCH_RUNS][1] < oldest:
                 break
-        tried: set[str] = set()
-        while outdated := {row.summary.id for row in page if row.version != self.version} - tried:
-            tried |= outdated
-            for batch in batches(
-                [row.summary.id for row in reversed(page) if row.summary.id in outdated], size
-            ):
-                self.index(batch)
-            page = queries.listed(self._store, query)
         return page
 
     def index_pending(self, run_ids: Sequence[str]) -> None:
@@ -133,6 +140,12 @@ class Indexer:
         except UnreadableRunError as error:
             self._warn(str(error))
             return Run(id=segments[0].run_id, trace_id="", name="(unreadable)", status="crashed")
+
+    def words(self, run_ids: Collection[str]) -> dict[str, set[int]]:
+        from backtrail.store.words import passages, words_of
+
+        runs = map(self.read, self._store.read(run_ids))
+        return {run.id: words_of(passage.text for passage in passages(run)) for run in runs}
 
     def usual(self, run: Run) -> Usual | None:
         """What the agent's runs were like before this one."""

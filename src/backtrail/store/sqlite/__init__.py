@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import zstandard
 
 from backtrail.jsontext import dumps
-from backtrail.store.base import StoreUnavailableError
-from backtrail.store.interface import Label, Sql, Store, Table
+from backtrail.store.base import StoreUnwritableError
+from backtrail.store.interface import Label, Sql, Store, Table, WordsOf, storable
 from backtrail.store.labels import word_for
 from backtrail.store.segments import Stored
 from backtrail.store.sqlite import bodies
@@ -18,7 +18,6 @@ from backtrail.store.sqlite.database import Database
 
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
-    from backtrail.store.tallies import Cell
 
 
 class SqliteStore(Store):
@@ -87,10 +86,8 @@ class SqliteStore(Store):
             replace_rows(self, connection, current)
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        # Text from a command line can hold lone surrogates, which no stored text does.
-        values = [v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in params]
         with self._db.read() as connection:
-            return connection.execute(sql, values).fetchall()
+            return connection.execute(sql, list(map(storable, params))).fetchall()
 
     def source(self, child: str | None = None) -> str:
         # CROSS JOIN keeps the runs, which the filters narrow, as the outer loop.
@@ -124,7 +121,7 @@ class SqliteStore(Store):
         from backtrail.store.sqlite.user_queries import run_query
 
         with self._db.read():
-            return run_query(self._db.open_for_reading(), self, sql)
+            return run_query(self._db.open_for_reading(), sql)
 
     def is_hot(self) -> Sql:
         return Sql("EXISTS (SELECT 1 FROM segments WHERE run_id = runs.id AND NOT cold)")
@@ -136,12 +133,14 @@ class SqliteStore(Store):
             bodies.repack(connection, sorted(rows, key=lambda row: row[-2:]), bodies.COLD_LEVEL)
             connection.execute(f"UPDATE segments SET cold = 1 WHERE {chosen.text}", chosen.params)
 
-    def delete(self, words: dict[str, Collection[int]], history: Sequence["Cell"] = ()) -> None:
+    def delete(self, run_ids: Collection[str], words_of: WordsOf, *, remember: bool = False) -> None:
         from backtrail.store.sqlite.derived import add_cells, delete_rows
+        from backtrail.store.tallies import lasting_cells
 
-        chosen = self.among("run_id", words)
+        chosen, words = self.among("run_id", run_ids), words_of(run_ids)
         with self._db.write() as connection:
-            add_cells(connection, "history", history)
+            if remember:
+                add_cells(connection, "history", lasting_cells(self, self.among("runs.id", run_ids)))
             delete_rows(self, connection, words)
             shared = {row[-2] for row in self._segment_rows(chosen)}
             for table in ("segments", "pending"):
@@ -163,7 +162,7 @@ class SqliteStore(Store):
         self._db.tidy("VACUUM" if scrub else "PRAGMA incremental_vacuum")
         ((busy, _, _),) = self._db.tidy("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy and scrub:
-            raise StoreUnavailableError(f"Cannot write to {self._db.path}: another program keeps it busy.")
+            raise StoreUnwritableError(f"Cannot write to {self._db.path}: another program keeps it busy.")
 
     def size_bytes(self) -> int:
         size = 0

@@ -6,12 +6,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from backtrail.errors import BacktrailError
 from backtrail.settings import make_home
-from backtrail.store.base import StoreUnavailableError
+from backtrail.store.base import StoreUnwritableError
 from backtrail.store.interface import check_version
 from backtrail.store.sqlite.schema import MIGRATIONS
 
@@ -66,13 +66,14 @@ class Database:
         with self._explained():
             if self.path.exists():
                 for mode in self._reading_modes():
-                    with suppress(sqlite3.OperationalError):
+                    with suppress(sqlite3.OperationalError), ExitStack() as unless_usable:
                         connection = _connect(f"{self.path.absolute().as_uri()}?{mode}")
+                        unless_usable.callback(connection.close)
                         if self._version(connection) == len(MIGRATIONS):
+                            unless_usable.pop_all()
                             return connection
-                        connection.close()
                 if self.path.stat().st_size > 4096:
-                    raise StoreUnavailableError(f"Cannot open {self.path}: it must be writable this once.")
+                    raise StoreUnwritableError(f"Cannot open {self.path}: it must be writable this once.")
             empty = _connect(":memory:")
             self._migrate(empty)
             return empty
@@ -164,11 +165,11 @@ class Database:
         try:
             yield
         except OSError as error:
-            raise StoreUnavailableError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise StoreUnwritableError(f"Cannot write to {self.path}: {error.strerror}.") from None
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _TROUBLES:
-                raise StoreUnavailableError(f"Cannot write to {self.path}: {_TROUBLES[code]}.") from None
+                raise StoreUnwritableError(f"Cannot write to {self.path}: {_TROUBLES[code]}.") from None
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise damaged(self.path) from None
             raise

@@ -1,10 +1,12 @@
 """Writes and deletes the rows that are derived from runs, and keeps the daily tallies equal to them."""
 
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from backtrail.store.entries import CHILDREN, Entry
-from backtrail.store.interface import Sql, Store
+from backtrail.store.interface import Label, Sql, Store
+from backtrail.store.labels import HINTED_COLUMNS, word_for
+from backtrail.store.queries import select
 from backtrail.store.sqlite import tokens
 from backtrail.store.tallies import Cell, daily_cells
 
@@ -34,8 +36,14 @@ def replace_rows(store: Store, connection: sqlite3.Connection, entries: Sequence
     add_cells(connection, "tallies", daily_cells(store, runs))
 
 
-def delete_rows(store: Store, connection: sqlite3.Connection, words: dict[str, Collection[int]]) -> None:
-    keys = _remove(store, connection, store.among("runs.id", words))
+def delete_rows(store: Store, connection: sqlite3.Connection, words: dict[str, set[int]]) -> None:
+    """`words` has the runs to delete, each with the words of its text: the index does not know them."""
+    runs = store.among("runs.id", words)
+    for run_id, *label in select(store, "runs.id, labels.kind, labels.value", runs, child="labels"):
+        words[run_id].add(word_for(Label(*label)))
+    for run_id, *values in select(store, f"id, {', '.join(HINTED_COLUMNS)}", runs):
+        words[run_id].update(map(word_for, map(Label, HINTED_COLUMNS, values)))
+    keys = _remove(store, connection, runs)
     connection.executemany(
         "INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)",
         sorted((key, tokens(words[run_id])) for run_id, key in keys.items()),
@@ -53,7 +61,7 @@ def add_cells(connection: sqlite3.Connection, table: str, cells: Sequence[Cell])
 
 def _remove(store: Store, connection: sqlite3.Connection, runs: Sql) -> dict[str, int]:
     """Take runs out of every table but the words, and return the key of each that was there."""
-    keys = dict(store.rows(f"SELECT runs.id, runs.key FROM {store.source()} WHERE {runs.text}", runs.params))
+    keys = dict(select(store, "runs.id, runs.key", runs))
     if keys:
         cells = daily_cells(store, runs)
         add_cells(connection, "tallies", [cell._replace(amount=-cell.amount) for cell in cells])

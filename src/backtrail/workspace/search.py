@@ -1,0 +1,132 @@
+"""Full-text search: the index names candidates, and each one's own text confirms it and gives snippets."""
+
+import heapq
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import msgspec
+
+from backtrail.errors import BacktrailError
+from backtrail.store import words
+from backtrail.store.base import RunQuery, RunSummary
+from backtrail.store.interface import Store
+from backtrail.store.queries import Listed
+from backtrail.workspace.indexing import Indexer, batches
+from backtrail.workspace.typed import TypedValues
+
+MAX_CHARS = 1000
+
+_TERM = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|(\S+)')
+_BEFORE_CHARS, _AFTER_CHARS = 30, 90
+_SNIPPETS = 3
+_PAGE_RUNS = 200
+
+
+class Snippet(msgspec.Struct):
+    step: int | None
+    field: str
+    """Such as `input`, `output`, `error`, `user` or `assistant`."""
+    text: str
+    marks: list[tuple[int, int]]
+    """Where in `text` the matches start and end."""
+
+
+class Hit(msgspec.Struct):
+    run: RunSummary
+    snippets: list[Snippet]
+
+
+class _Term(NamedTuple):
+    whole: re.Pattern[str]
+    part: re.Pattern[str]
+    """Also within a longer word, as `timeout` is in `TimeoutError`."""
+
+
+def search(store: Store, indexer: Indexer, typed: TypedValues, text: str, query: RunQuery) -> list[Hit]:
+    if len(text) > MAX_CHARS:
+        raise BacktrailError(f"The text to search for is over {MAX_CHARS:,} characters long.")
+    if not words.words_of([text]):
+        raise BacktrailError("Give at least one word or number to search for.")
+    streams = [_hits(store, indexer, reading, query) for reading in _readings(text, typed)]
+    merged = heapq.merge(*streams, key=lambda found: (found[0], found[1].run.id), reverse=True)
+    hits = (next(same)[1] for _, same in groupby(merged, key=lambda found: found[1].run.id))
+    return list(islice(hits, query.offset, None if query.limit is None else query.offset + query.limit))
+
+
+def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
+    """The terms as typed, and as they would be stored if some of them were redacted."""
+    terms = tuple(term[term.lastindex or 0] for term in _TERM.finditer(text))
+    readings = [terms, tuple(map(typed.redacted, terms))]
+    readings += [(form,) for form in typed.forms(text.strip())[1:]]
+    if len(terms) > 1:
+        for index, term in enumerate(terms):
+            readings += [(*terms[:index], form, *terms[index + 1 :]) for form in typed.forms(term)[1:]]
+    return list(dict.fromkeys(readings))
+
+
+def _hits(
+    store: Store, indexer: Indexer, reading: Sequence[str], query: RunQuery
+) -> Iterator[tuple[float, Hit]]:
+    hashes, terms = sorted(words.words_of(reading, parts=False)), [_term(text) for text in reading]
+    page = msgspec.structs.replace(query, offset=0, limit=min(query.limit or _PAGE_RUNS, _PAGE_RUNS))
+    while rows := indexer.prepare_page(page, hashes):
+        yield from _confirmed(store, indexer, rows, terms)
+        if len(rows) != page.limit:
+            return
+        page.offset, page.limit = page.offset + len(rows), 2 * len(rows)
+
+
+def _confirmed(
+    store: Store, indexer: Indexer, rows: Sequence[Listed], terms: Sequence[_Term]
+) -> Iterator[tuple[float, Hit]]:
+    by_id = {row.summary.id: row for row in rows}
+    for batch in batches(list(by_id), _PAGE_RUNS):
+        for segments in store.read(batch):
+            if snippets := _snippets(words.passages(indexer.read(segments)), terms):
+                row = by_id[segments[0].run_id]
+                yield row.time, Hit(row.summary, snippets)
+
+
+def _term(text: str) -> _Term:
+    """Its words in order, with any spaces and punctuation between them."""
+    pieces = [
+        re.escape(stem) + f"{words.ENDING}?" * bool(re.search("[a-z]{3}$", stem))
+        for stem in words.stems_in(text)
+    ]
+    pattern = r"[\W_]*".join(pieces) or re.escape(text)
+    starts, ends = (bool(pieces) and char.isascii() for char in (text[0], text[-1]))
+    return _Term(re.compile("(?<![a-z0-9])" * starts + pattern + "(?![a-z0-9])" * ends), re.compile(pattern))
+
+
+def _snippets(passages: Iterator[words.Passage], terms: Sequence[_Term]) -> list[Snippet]:
+    """Where each term is first found. Nothing, unless all are."""
+    best: dict[_Term, tuple[words.Passage, int]] = {}
+    wanted = set(terms)
+    for passage in passages:
+        folded = words.fold(passage.text)
+        for term in list(wanted):
+            if part := term.part.search(folded):
+                best.setdefault(term, (passage, part.start()))
+                if whole := term.whole.search(folded, part.start()):
+                    best[term] = passage, whole.start()
+                    wanted.remove(term)
+        if not wanted:
+            break
+    if len(best) < len(set(terms)):
+        return []
+    snippets: list[Snippet] = []
+    for term in terms:
+        if not any(term.part.search(words.fold(snippet.text)) for snippet in snippets):
+            snippets.append(_snippet(*best[term], terms))
+    return snippets[:_SNIPPETS]
+
+
+def _snippet(passage: words.Passage, at: int, terms: Sequence[_Term]) -> Snippet:
+    start, end = max(at - _BEFORE_CHARS, 0), at + _AFTER_CHARS
+    text = "…" * (start > 0) + " ".join(passage.text[start:end].split()) + "…" * (end < len(passage.text))
+    anywhere = re.compile("|".join(term.part.pattern for term in terms))
+    return Snippet(
+        passage.step, passage.field, text, [found.span() for found in anywhere.finditer(words.fold(text))]
+    )

@@ -1,0 +1,53 @@
+"""Maps what a user types to what the store holds, where the redactor has put a stand-in in its place."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from backtrail.settings import Settings
+from backtrail.store import queries
+from backtrail.store.base import RunQuery
+from backtrail.store.interface import Store
+
+if TYPE_CHECKING:
+    from backtrail.redact import Redactor
+
+_MAY_BE_REDACTED = re.compile(r"[\d@]|\S{20}")
+
+
+class TypedValues:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def redacted(self, text: str) -> str:
+        return self._redactor.text(text) if self._may_be_redacted(text) else text
+
+    def forms(self, value: str) -> list[str]:
+        """The value itself, and then each form in which it may be stored."""
+        if not self._may_be_redacted(value):
+            return [value]
+        return list(dict.fromkeys([value, self.redacted(value), *self._redactor.stand_ins_for(value)]))
+
+    def query(self, store: Store, query: RunQuery) -> RunQuery:
+        """`query`, with its user and its session in the form in which the store has them."""
+        for field in ("user_id", "session_id"):
+            if (value := getattr(query, field)) and len(forms := self.forms(value)) > 1:
+                stored = (
+                    form
+                    for form in forms
+                    if queries.listed(store, replace(RunQuery(limit=1), **{field: form}))
+                )
+                query = replace(query, **{field: next(stored, self.redacted(value))})
+        return query
+
+    def _may_be_redacted(self, text: str) -> bool:
+        """A plain word never is, and need not pay for loading the redactor."""
+        return bool(self._settings.redact_patterns or _MAY_BE_REDACTED.search(text))
+
+    @cached_property
+    def _redactor(self) -> "Redactor":
+        from backtrail.redact import Redactor
+
+        return Redactor(self._settings, create_key=False)
