@@ -3,7 +3,7 @@
     python -m benchmarks.diagnosis FOLDER [--half first|second]
 
 FOLDER holds `NAME.jsonl`, one transcript a line, and `NAME.labels.jsonl`, whose lines have `passed`
-and perhaps `root_cause_index`. The rules were written while reading only the first half.
+and perhaps `root_cause_index`. `--half` splits the runs by a hash of their first request.
 """
 
 import argparse
@@ -133,6 +133,7 @@ def planted_faults(sets: dict[str, list[Sample]]) -> Iterator[Row]:
 def time_per_run(path: Path) -> Row:
     """All that `why FILE` does but print: reading, redacting, assembling and diagnosing."""
     with tempfile.TemporaryDirectory() as home, Workspace(Settings(home=home)) as workspace:
+        workspace.diagnose(next(workspace.load_all(str(path))))  # Imports are not a cost per run.
         started = time.process_time()
         runs = sum(1 for _ in map(workspace.diagnose, workspace.load_all(str(path))))
         return under(f"`why` per run, {path.stem}", (time.process_time() - started) / runs * 1000, 20, "ms")

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ _CHINESE_NUMBER = re.compile("[零一二三四五六七八九两兩十百千万�
 _COUNTS = (1, 2, 3, 4, 5, 7, 12, 100, 1000)
 """Factors that go without saying: a few people, the days of a week, months, cents."""
 _UNIT_FACTORS = (24, 60, 365, 1024, 3600, 1e6, 1.609344, 2.20462, 3.28084, 2.54, 3.6)
+_FEW_NUMBERS = 16
 _MAX_DIGITS = 15
 
 
@@ -115,11 +116,18 @@ class Operands:
         at = bisect_left(self._sorted, value - slack)
         return at < len(self._sorted) and self._sorted[at] <= value + slack
 
-    def give(self, figure: Figure) -> bool:
-        """Whether the figure is two of them combined, or a run of them added up."""
-        return _adds_up(self._in_order, figure.value, figure.slack) or any(
-            self._combines(other, figure) for other in self._sorted if other
+    def add_up_to(self, figure: Figure) -> bool:
+        """Whether the figure is one of them, or the sum of a run of them."""
+        sums = list(accumulate(self._in_order, initial=0.0))
+        low, high = figure.value - figure.slack, figure.value + figure.slack
+        return any(
+            (end := bisect_left(sums, start + low)) < len(sums) and sums[end] <= start + high
+            for start in sums
         )
+
+    def give(self, figure: Figure) -> bool:
+        """The same, or two of them combined."""
+        return self.add_up_to(figure) or any(self._combines(other, figure) for other in self._sorted if other)
 
     def could_give(self, figure: Figure) -> bool:
         """The same, or one of them converted, repeated a few times, taxed or discounted."""
@@ -133,6 +141,18 @@ class Operands:
             or any(self._scales_to(factor, value, slack) for factor in factors)
             or any(self.holds(value / rate, slack / rate) for rate in rates)
             or (in_other_degrees and not figure.is_amount)
+            or any(self._is_sum(value / times, slack / times) for times in (2, 3, 4))
+            or self._is_sum_of_three(figure)
+        )
+
+    def _is_sum(self, value: float, slack: float) -> bool:
+        return any(self.holds(value - other, slack) for other in self._sorted if other <= value / 2)
+
+    def _is_sum_of_three(self, figure: Figure) -> bool:
+        """Among many numbers, some three add up to nearly anything, so that would explain nothing."""
+        most = _FEW_NUMBERS * (5 if "." in figure.text else 1)
+        return len(self._sorted) <= most and any(
+            self._is_sum(figure.value - other, figure.slack) for other in self._sorted
         )
 
     def _scales_to(self, factor: float, value: float, slack: float) -> bool:
@@ -146,11 +166,3 @@ class Operands:
             shares = (value, 100 + value, 100 - value)
             return any(self.holds(other * share / 100, other * slack / 100) for share in shares)
         return self._scales_to(other, value, slack)
-
-
-def _adds_up(numbers: Sequence[float], value: float, slack: float) -> bool:
-    sums = list(accumulate(numbers, initial=0.0))
-    ends = (bisect_left(sums, start + value - slack) for start in sums)
-    return any(
-        end < len(sums) and sums[end] - start <= value + slack for start, end in zip(sums, ends, strict=True)
-    )

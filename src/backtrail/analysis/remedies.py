@@ -11,8 +11,8 @@ _SIGNS: dict[Cause, Phrase] = {
     "timeout": Phrase(r"timed? ?out|deadline|超时|超時|逾時"),
     "too_long": Phrase(r"context.(length|window)|prompt is too long|too many tokens"),
     "outage": Phrase(
-        r"(http|status|code)\W{0,3}5\d\d\b|\b5\d\d (internal|service|bad)|unavailable|overloaded|connect|circuit",
-        r"\binternal\b|is locked|不可用|繁忙",
+        r"(http|status|code)\W{0,3}5\d\d\b|\b5\d\d (service|bad)|unavailable|overloaded",
+        r"connect|circuit|\binternal\b|is locked|不可用|繁忙",
     ),
     "tests": Phrase(r"\b\d+ (tests? )?failed\b|AssertionError|FAILED \("),
     "access": Phrase(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission|api.?key|authenticat|权限|權限"),
@@ -28,7 +28,7 @@ _REMEDIES: dict[Cause, str] = {
     "tests": "Return each failing case with what was expected and what came, so the model need not guess.",
     "access": "Check the key and its permissions. Retrying will not help.",
     "not_found": "Check where the name or id came from, and have the agent look it up rather than guess it.",
-    "other": "Make the error say what a valid call looks like, and state that rule in the tool's description.",
+    "other": "Make the error say what a valid call looks like, and put that rule in the tool's description.",
 }
 
 

@@ -14,6 +14,7 @@ from backtrail.redact import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
 _SPACED_DIGITS = re.compile(r"(?<!\d)\d+(?:[ ,.)/-]{1,2}\d+)+", re.ASCII)
+_LONG_ID_CHARS = 20
 
 # The bounds that keep a run's look-ups linear in its size.
 _RECENT_TEXTS = 8
@@ -91,14 +92,15 @@ class Seen:
 
     def nearest_id(self, value: str) -> str | None:
         """The id that an unseen one differs from by about a character. From now on it counts as seen."""
-        from difflib import get_close_matches
+        from rapidfuzz.distance import OSA
 
         self._searches += 1
         bare = _bare(value)
-        alike = [
-            known for known in islice(reversed(self._ids), _RECENT_IDS) if abs(len(known) - len(bare)) <= 1
-        ]
-        match = next(iter(get_close_matches(bare, alike, n=1, cutoff=0.79)), None)
+        slips = 1 if len(bare) < _LONG_ID_CHARS else 2
+        recent = islice(reversed(self._ids), _RECENT_IDS)
+        match = next(
+            (known for known in recent if OSA.distance(bare, known, score_cutoff=slips) <= slips), None
+        )
         self._ids[bare] = value
         return self._ids[match] if match else None
 

@@ -81,7 +81,8 @@ SUBSTITUTES_DATA = Phrase(
     "模拟数据|模擬數據|模擬資料|假设|假設|占位|虚构|虛構",
 )
 CLAIMS_LOOKUP = Phrase(
-    r"\b(i|we)( have|('|’)ve) (\w+ly )?(located|searched|looked up|visited|watched|queried|retrieved|reviewed)\b",
+    r"\b(i|we)( have|('|’)ve) (\w+ly )?"
+    r"(located|searched|looked up|visited|watched|queried|retrieved|reviewed)\b",
     r"\b(after|upon) (\w+ly )?(searching|querying|visiting|watching|examining|inspecting|browsing)\b",
     r"\bmanually (verif|check|search|inspect|review|identif|count)",
     "我(已经?|已經)?(查询|查詢|搜索|搜尋|查阅|查閱)(了|过|過)|经查询|經查詢",

@@ -22,7 +22,7 @@ _WHERE = "Set BACKTRAIL_JUDGE_URL and BACKTRAIL_JUDGE_KEY, or OPENAI_BASE_URL an
 
 
 class ChatClient:
-    """It redacts all that it sends, even the kinds that the settings leave in recordings, and is not recorded."""
+    """It is never recorded, and redacts all that it sends, even kinds that `redact_off` names."""
 
     def __init__(self, model: str, settings: Settings) -> None:
         self.model = model

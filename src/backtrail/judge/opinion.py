@@ -95,7 +95,7 @@ def _shortened(text: str, room: int) -> str:
 
 
 def _checked(item: Any, entries: list[_Entry]) -> Claim | None:
-    """The claim, placed where its quotation is: in the entry that it names, or else in the only one that has it."""
+    """The claim, placed at the only entry that has its quotation, or at the named one if several do."""
     if not isinstance(item, dict) or len(quote := _flat(item.get("quote") or "")) < _SHORTEST_QUOTE_CHARS:
         return None
     holders = {str(number): entry for number, entry in enumerate(entries) if quote in _flat(entry.text)}

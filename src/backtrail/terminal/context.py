@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from backtrail.analysis.context import ASSISTANT, SCHEMAS, SYSTEM, TOOL, USER, Turn, describe
 from backtrail.model.formatting import count, excerpt, percent, tokens
 from backtrail.model.run import Run, total
 from backtrail.terminal.lines import hanging, paragraphs, wrap
-from backtrail.terminal.listing import Column, Listing
+from backtrail.terminal.listing import Cell, Column, Listing
 from backtrail.terminal.show import name_line
 from backtrail.terminal.text import Line, changed_words, marked
 
@@ -72,7 +73,7 @@ def _shares(sent: "Counter[str]", width: int) -> Iterator[Line]:
         Column("", right=True),
         Column("", optional=1),
     ]
-    rows = (
+    rows: Iterator[list[Cell]] = (
         [
             marked(describe(part)),
             tokens(size),
@@ -93,7 +94,7 @@ def _remarks(turns: Sequence[Turn], width: int) -> Iterator[Line]:
         )
     rewrites = [
         (before.step, turn.step)
-        for before, turn in zip(turns, turns[1:], strict=False)
+        for before, turn in pairwise(turns)
         if turn.kept_messages is not None and turn.kept_messages < before.messages
     ]
     if rewrites:
@@ -114,7 +115,7 @@ def _remarks(turns: Sequence[Turn], width: int) -> Iterator[Line]:
 def request_diff_lines(run: Run, diff: "RequestDiff", width: int) -> Iterator[Line]:
     first, second = diff.steps
     if diff.params or diff.tools or diff.messages:
-        verdict = f"From step {first} to step {second}, with the first {count(diff.kept_messages, 'message')} unchanged."
+        verdict = f"From step {first} to step {second}. Opening messages kept: {diff.kept_messages:,}."
     else:
         verdict = f"Steps {first} and {second} sent the same request."
     return paragraphs(

@@ -36,9 +36,9 @@ def _stops(case: Case) -> Iterator[Finding]:
             "turn_limit",
             "high",
             last,
-            f"The agent reached its turn limit after {count(len(case.chat_steps), 'model call')}, with no answer.",
+            f"The agent reached its turn limit after {count(len(case.chat_steps), 'model call')}.",
             error.message if error and error.message else "agent.stopped: turn_limit",
-            "Raise the limit only if the last turns made progress. Otherwise fix what kept it from finishing.",
+            "Raise the limit only if the last turns made progress. If not, fix what held it up.",
         )
     for note, step in case.notes("budget.exceeded"):
         labels = note.attrs
@@ -95,7 +95,8 @@ def _slow_calls(case: Case) -> Iterator[Finding]:
             "slow_call",
             "low",
             step,
-            f"A call to {step.name} took {duration(step.duration_ms)}, over {name} {duration(limit)}.{others}",
+            f"A call to {step.name} took {duration(step.duration_ms)}, "
+            f"over {name} {duration(limit)}.{others}",
             f"{count(len(step.attempts), 'attempt')}; tokens: {tokens(step.usage.input_tokens)} in, "
             f"{tokens(step.usage.output_tokens)} out; first token: {duration(step.first_token_ms)}",
             "Stream the reply, ask for a shorter one, or use a faster model for this step.",

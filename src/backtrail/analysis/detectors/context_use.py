@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from os.path import commonprefix
 
 from backtrail.analysis.case import Case
 from backtrail.analysis.context import CHARS_PER_TOKEN, largest_growth, shared_prefix, window_of
@@ -96,11 +95,8 @@ def _rewritten(case: Case, step: Step, before: Prompt, after: Prompt) -> Finding
             f"{gone.role}: {excerpt(gone.text or gone.tool_calls, 200)}",
             "Keep the task and any facts that are still needed, in a summary, when trimming the history.",
         )
-    if (
-        before.size / CHARS_PER_TOKEN < _CACHEABLE_TOKENS
-        or shared > 1
-        and before.schema_hash == after.schema_hash
-    ):
+    is_early = shared <= 1 or before.schema_hash != after.schema_hash
+    if not is_early or before.size / CHARS_PER_TOKEN < _CACHEABLE_TOKENS:
         return None
     return case.finding(
         "cache_broken",
@@ -110,11 +106,12 @@ def _rewritten(case: Case, step: Step, before: Prompt, after: Prompt) -> Finding
         _difference(before, after, shared)
         if shared < length
         else "the tool schemas, or their order, changed",
-        "Keep the system prompt and the tools the same on every turn. Put what varies, such as the time, last.",
+        "Keep the system prompt and the tools the same, and put what varies, such as the time, last.",
     )
 
 
 def _difference(before: Prompt, after: Prompt, position: int) -> str:
     old, new = (prompt.messages[min(position, len(prompt.messages) - 1)].text for prompt in (before, after))
-    start = max(0, len(commonprefix([old, new])) - 30)
+    differing = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
+    start = max(0, next(differing, min(len(old), len(new))) - 30)
     return f"“{excerpt(old[start:], 90)}” became “{excerpt(new[start:], 90)}”"

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 from backtrail.analysis.actions import is_write
 from backtrail.analysis.case import Case
+from backtrail.analysis.figures import figures_in, numbers_in
 from backtrail.analysis.results import is_cut, is_empty
 from backtrail.analysis.wording import ADMITS_TROUBLE, CLAIMS_SUCCESS
+from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Step
+
+_STATUS_CODES = (400, 401, 403, 404, 429, 500, 502, 503, 504)
 
 
 def detect(case: Case) -> Iterator[Finding]:
@@ -32,7 +36,7 @@ def detect(case: Case) -> Iterator[Finding]:
 
 
 def _ignored_error(case: Case, step: Step, reply: str, is_last: bool) -> Finding | None:
-    if ADMITS_TROUBLE.is_in(reply):
+    if ADMITS_TROUBLE.is_in(reply) or _draws_on(reply, case.failures[step.number], step):
         return None
     claim = CLAIMS_SUCCESS.quote(reply)
     if not claim and (not is_last or "?" in reply or "？" in reply):
@@ -47,6 +51,12 @@ def _ignored_error(case: Case, step: Step, reply: str, is_last: bool) -> Finding
         f"{excerpt(case.failures[step.number], 130)} → “{excerpt(claim or reply, 160)}”",
         "Raise the error, or mark the result as one, and tell the model to report every call that fails.",
     )
+
+
+def _draws_on(reply: str, failure: str, step: Step) -> bool:
+    """Whether the reply passes on an amount that only the error could have told it."""
+    told = set(numbers_in(failure)).difference(numbers_in(as_text(step.input)), _STATUS_CODES)
+    return any(figure.is_amount and figure.value in told for figure in figures_in(reply))
 
 
 def _thin_result(case: Case, step: Step, reply: str) -> Finding | None:

@@ -29,7 +29,7 @@ def detect(case: Case) -> Iterator[Finding]:
                 "invented_value",
                 severity,
                 case.step(value.step),
-                f"The model passed “{value.text}” to {value.call.name}, and it is in nothing that the model saw.",
+                f"The model passed “{value.text}” to {value.call.name}, and had seen it nowhere.",
                 value.quote,
                 "Tell the model to look a value up or to ask for it, and never to guess one.",
             )
@@ -57,8 +57,8 @@ def _invented_figures(case: Case, values: list[Unsourced]) -> Finding:
         "invented_value",
         "high" if is_sure else "medium",
         case.step(values[0].step),
-        f"The model invented {_listed(values)}: no result or message holds, or plainly adds up to, "
-        + ("them." if len(values) > 1 else "it."),
+        f"The model {'invented' if is_sure else 'stated'} {_listed(values)}, "
+        "which no result or message holds or plainly adds up to.",
         values[0].quote,
         "Have the model quote figures from results, calculate with a tool, and say when it lacks one.",
     )

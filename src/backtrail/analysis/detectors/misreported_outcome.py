@@ -1,86 +1,106 @@
-"""An amount that the model reports for a change, and that the change's own result does not bear out."""
+"""A change that cost or refunded one amount, while the model quoted or reported another."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from backtrail.analysis.actions import AMOUNT_KEY, is_read, is_write, leaves
 from backtrail.analysis.case import Case
-from backtrail.analysis.figures import Operands, figures_in
-from backtrail.analysis.wording import CLAIMS_SUCCESS, Phrase, sentence_at
+from backtrail.analysis.figures import Figure, Operands, figures_in
+from backtrail.analysis.wording import Phrase, sentence_at
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import number
-from backtrail.model.run import Step
+from backtrail.model.run import Line, Step
 
-_SETTLES = Phrase(r"\b(charged|paid|refund|billed|total)", "扣|支付|退款|退回|共计|共計|合计|合計|总|總")
-_LOOKS_AHEAD = Phrase(
-    r"\b(if|would|remaining|balance|save|option|estimate)", "如果|余额|餘額|剩余|剩餘|预计|預計"
+_QUOTES_CHARGE = Phrase(
+    r"\b(charge|pay|bill|cost|total|difference)", "扣|支付|费用|費用|共计|共計|合计|合計|差[价價]"
 )
-_PROPOSES = Phrase(r"\b(confirm|proceed|options|would you like|shall i|should i)\b", "请确认|請確認|是否")
+_REPORTS_CHARGE = Phrase(r"\b(charged|paid|billed)\b", "已.{0,8}(扣|支付|收取)")
+_REFUNDS = Phrase(r"\b(refund|credited)", "退款|退回")
+_OPERATORS = (" - ", " + ", " − ", " × ")
 _MOST_CHECKED = 10
-_MOST_AMOUNTS = 100
-_LAST_AMOUNTS = 3
+_MOST_FIGURES = 60
+_PROPOSAL_REPLIES = 3
+"""Terms are often set out, then adjusted, then confirmed."""
 
 
 def detect(case: Case) -> Iterator[Finding]:
-    if not case.saw_everything:
-        return
-    changes: dict[int, list[Step]] = defaultdict(list)
+    changes: dict[int, dict[float, Step]] = defaultdict(dict)
     for step in case.tool_steps:
-        if is_write(step.name) and (reply := case.reply_after.get(step.number)) and reply.step:
-            changes[reply.step].append(step)
-    for reply_step, steps in islice(changes.items(), _MOST_CHECKED):
-        if not any(step.number in case.failures for step in steps) and (
-            found := _check(case, steps, reply_step)
-        ):
-            yield found
+        is_change = step.requested_by and is_write(step.name) and step.number not in case.failures
+        if is_change and (amounts := _amounts(step)):
+            # A record lists its payments in order.
+            changes[case.user_turns[step.number]].setdefault(amounts[-1], step)
+    for settled in islice(changes.values(), _MOST_CHECKED):
+        # Where one turn makes several payments, there is no telling which a figure is for.
+        (amount, step), *others = settled.items()
+        if not others and case.saw_everything and abs(amount) not in (given := _given(case, step.number)):
+            yield from islice(_contradictions(case, step, amount, given), 1)
 
 
-def _check(case: Case, changes: list[Step], reply_step: int) -> Finding | None:
-    amounts = [
-        abs(value)
-        for step in changes
+def _amounts(step: Step) -> list[float]:
+    """The money in a result. A refund is negative."""
+    return [
+        value
         for key, value in leaves(step.output)
         if type(value) in (int, float) and 0 < abs(value) < 1e15 and AMOUNT_KEY.search(key)
     ]
-    text = case.reply_after[changes[0].number].message.text
-    if not 0 < len(amounts) <= _MOST_AMOUNTS or _PROPOSES.is_in(text) or not CLAIMS_SUCCESS.is_in(text):
-        return None
-    money = (figure for figure in figures_in(text) if figure.is_amount and "%" not in figure.text)
-    stated, ledger = list(islice(money, _MOST_AMOUNTS)), Operands([*amounts, 1, 2, 3, 4])
-    for figure in stated:
-        quote = sentence_at(text, figure.start, figure.start + len(figure.text))
-        if not figure.value or ledger.give(figure) or not _SETTLES.is_in(quote) or _LOOKS_AHEAD.is_in(quote):
-            continue
-        # What the change really cost is new in its result. A reply that has it, whole or in parts, is right.
-        new = [
-            amount for amount in amounts[-_LAST_AMOUNTS:] if not _was_given(case, amount, changes[0].number)
-        ]
-        told = Operands(other.value for other in stated)
-        if not new or any(told.give(figure._replace(value=amount)) for amount in new):
-            return None
-        if not _was_given(case, figure.value, reply_step):
-            return case.finding(
-                "wrong_figure",
-                "high",
-                case.step(reply_step),
-                f"The model reported {figure.text}, where the result of {changes[-1].name} has {number(new[-1])}.",
-                quote,
-                "Have the model quote what the tool says was charged or refunded, and not its own sum.",
-            )
-    return None
 
 
-def _was_given(case: Case, amount: float, before: int) -> bool:
-    """A calculator's result does not count: it is only as good as the sum that the model gave it."""
-    texts = [line.message.text for line in case.run.transcript if line.message.role in ("system", "user")]
-    steps = (step for step in case.tool_steps if step.number < before)
-    texts += [as_text(step.output) for step in steps if is_read(step.name) or is_write(step.name)]
-    last_digits = str(int(amount))[-3:]
-    return any(
-        figure.value == amount
-        for text in texts
-        if last_digits in text
-        for figure in figures_in(text.replace(":", ": "))
-    )
+def _contradictions(case: Case, step: Step, amount: float, given: set[float]) -> Iterator[Finding]:
+    turn = case.user_turns[step.number]
+    agreed = [reply for reply in case.replies if case.user_turns[reply.step or 0] < turn][-_PROPOSAL_REPLIES:]
+    reported = [case.reply_after[step.number]] if step.number in case.reply_after else []
+    ledger = Operands(map(abs, _amounts(step)[-_MOST_FIGURES:]))
+    for replies, charges, told in (
+        (agreed, _QUOTES_CHARGE, "The user agreed to"),
+        (reported, _REPORTS_CHARGE, "The model reported"),
+    ):
+        for reply, figure in _other_amounts(replies, abs(amount)):
+            quote = sentence_at(reply.message.text, figure.start, figure.start + len(figure.text))
+            is_claim = (_REFUNDS if amount < 0 else charges).is_in(quote) and not _is_working(quote, figure)
+            if is_claim and figure.value not in given and not ledger.add_up_to(figure):
+                yield case.finding(
+                    "wrong_figure",
+                    "high",
+                    case.step(reply.step),
+                    f"{told} {figure.text}, but {step.name} came to {number(abs(amount))} "
+                    f"at step {step.number}.",
+                    quote,
+                    "Get the amount from the system that will charge it, with a quote or a dry run, "
+                    "and have the model pass that on in place of its own sum.",
+                )
+
+
+def _other_amounts(replies: Sequence[Line], true: float) -> list[tuple[Line, Figure]]:
+    """The amounts in these replies, latest first, or none if the true one is among them."""
+    stated = [
+        (reply, figure)
+        for reply in replies
+        for figure in figures_in(reply.message.text)
+        if figure.is_amount and figure.value and not figure.text.endswith(("%", "％"))
+    ][-_MOST_FIGURES:]
+    # It may be there rounded, in parts, or for each of a few people.
+    is_rounded = any(abs(figure.value - true) <= figure.slack for _, figure in stated)
+    operands = Operands([*(figure.value for _, figure in stated), 1, 2, 3])
+    return [] if is_rounded or operands.give(Figure("", true, 0.011, 0.011, True, 0)) else stated[::-1]
+
+
+def _is_working(quote: str, figure: Figure) -> bool:
+    """Whether the figure is only a term of a sum that the sentence shows."""
+    before, _, after = quote.rpartition(figure.text)
+    return before.endswith(_OPERATORS) or after.startswith(_OPERATORS)
+
+
+def _given(case: Case, before: int) -> set[float]:
+    """The amounts in the prompt, and in results so far. A calculator's is only as good as the model's sum."""
+    texts = [line.message.text for line in case.run.transcript if line.message.role == "system"]
+    texts.append(as_text(case.run.input))
+    amounts: set[float] = set()
+    for step in case.tool_steps:
+        if step.number < before and (is_read(step.name) or is_write(step.name)):
+            values = [value for _, value in leaves(step.output)]
+            amounts.update(abs(value) for value in values if type(value) in (int, float))
+            texts += [value for value in values if isinstance(value, str) and " " in value]
+    return amounts.union(figure.value for text in texts for figure in figures_in(text) if figure.is_amount)

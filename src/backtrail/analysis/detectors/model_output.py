@@ -30,7 +30,7 @@ def detect(case: Case) -> Iterator[Finding]:
                 "truncated_output",
                 severity,
                 step,
-                f"The reply was cut off by {'a content filter' if filtered else 'the limit on output tokens'}.",
+                f"The reply was cut off by {'a content filter' if filtered else 'the token limit'}.",
                 f"finish_reason: {step.reply.finish_reason}; ends with “…{step.reply.message.text[-120:]}”",
                 "Reword the request, and handle a filtered reply as an error."
                 if filtered

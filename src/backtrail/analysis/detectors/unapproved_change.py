@@ -27,7 +27,7 @@ def detect(case: Case) -> Iterator[Finding]:
                     f"The user had agreed to “{dropped[0]}”. When {refused.name} refused that at step "
                     f"{refused.number}, the model went ahead without it and did not ask.",
                     f"{excerpt(case.failures[number], 100)} → {spelled(retry.name, retry.input)}",
-                    "Tell the model to go back to the user whenever an agreed change cannot be made as agreed.",
+                    "Tell the model to go back to the user whenever a change cannot be made as agreed.",
                 )
 
 

@@ -8,7 +8,10 @@ from backtrail.analysis.case import Case
 from backtrail.analysis.wording import Phrase
 from backtrail.model.findings import Finding
 
-_DONE = "cancell?ed|booked|refunded|sent|emailed|deleted|updated|scheduled|submitted|transferred|issued|placed|saved"
+_DONE = (
+    "cancell?ed|booked|refunded|sent|emailed|deleted|updated|scheduled|submitted|transferred|"
+    "issued|placed|saved"
+)
 _CLAIMS = Phrase(
     rf"\b(i|we)( have|('|’)ve) (now |just |successfully |gone ahead and )*({_DONE}) (your|the|an?|it)\b",
     rf"(^|[.!,]\s+)(your|the) [\w#$ -]{{1,40}} (has|have) (now )?been (successfully )?({_DONE})\b",

@@ -62,7 +62,7 @@ def _first_quote(case: Case, failed: Step, amounts: set[float]) -> Finding | Non
             quote = sentence_at(text, quoted.start, quoted.start + len(quoted.text))
             return case.finding(
                 "wrong_figure",
-                "high",
+                "medium" if case.recovered_from(failed) else "high",
                 case.step(line.step),
                 f"The user went ahead on the model's figure of {quoted.text}, "
                 f"which {failed.name} showed to be wrong at step {failed.number}.",

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option(
     "--judge",
     metavar="MODEL",
-    help="Also send the redacted run to this model for an opinion, at BACKTRAIL_JUDGE_URL or OPENAI_BASE_URL.",
+    help="Also ask this model, sending it the redacted run, at BACKTRAIL_JUDGE_URL or OPENAI_BASE_URL.",
 )
 @json_option
 def command(ref: str, judge: str | None, as_json: bool) -> None:
