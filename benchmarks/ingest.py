@@ -167,7 +167,7 @@ class Backtrail(Server):
     def wait_until_queryable(self) -> None:
         """Priced, diagnosed and in the word index."""
         while "backtrail_unindexed_runs 0.0" not in self.get("/metrics"):
-            pass
+            time.sleep(0.1)
 
     def list_runs(self, word: str = "") -> str:
         return self.get("/api/runs", limit=50, q=word)

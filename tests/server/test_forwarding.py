@@ -20,9 +20,9 @@ PROGRAM = """
 
     backtrail.init()
 
-    @backtrail.tool(retry=backtrail.Retry(attempts=2), fallback=lambda key: "a guess")
+    @backtrail.tool(retry=backtrail.Retry(attempts=2, backoff_s=0), fallback=lambda key: "a guess")
     def look_up(key):
-        raise ConnectionError("down")
+        raise TimeoutError("down")
 
     @backtrail.agent
     def helper():

@@ -93,11 +93,7 @@ class SpanTree:
         for node in self.nodes.values():
             parent = _survivor(node.parent)
             parent_id = parent.start.span_id if parent else None
-            start = node.start
-            if node.kind == "span" and node.is_root and node.end and bytes(node.end.body)[:1] == b'"':
-                # So that its words are the run's answer. A structure is usually a framework's whole state.
-                start = replace(start, attrs=start.attrs | {"kind": "agent"})
-            for event in filter(None, (start, node.end)):
+            for event in filter(None, (node.start, node.end)):
                 yield event if event.parent_id == parent_id else replace(event, parent_id=parent_id)
 
     def _break_cycles(self) -> None:

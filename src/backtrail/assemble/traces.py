@@ -37,6 +37,7 @@ def reconcile(events: list[Event]) -> list[Event]:
             notes.setdefault(dumps(event), event)
     others = _fold_logged_messages(tree, list(notes.values()))
     _count_calls_once(tree)
+    _take_answer_from_root(tree)
     content = _join_tables(tree, tables, events[0])
     told = [*content, *others, *tree.events()]
     return sorted(told + _ending(tree, told), key=attrgetter("ts"))
@@ -162,6 +163,18 @@ def _reply_size(node: Node) -> int:
     return len(node.end.body)
 
 
+def _take_answer_from_root(tree: SpanTree) -> None:
+    """A run answers with its outermost agent's output, so a root span that has the answer becomes one."""
+    root = next((node for node in tree.nodes.values() if node.is_root), None)
+    if root is None or root.kind != "span" or root.end is None or root.end.body == NO_BODY:
+        return
+    last = next((node.end for node in reversed(tree.nodes.values()) if node.kind == "llm"), None)
+    said = last and last.attrs.get("body") == "reply" and last.read_body()["message"].get("text")
+    # A structure is usually a framework's whole state, and the model's last words say more.
+    if not said or isinstance(root.end.read_body(), str):
+        root.start = replace(root.start, attrs=root.start.attrs | {"kind": "agent"})
+
+
 def _join_tables(tree: SpanTree, tables: dict[str, list[Raw]], first: Event) -> list[Event]:
     """Number the pieces of all batches anew, so that a message resent in a later batch is not news."""
     joined: dict[str, dict[bytes, int]] = {"messages": {}, "tools": {}}
@@ -202,7 +215,7 @@ def _ending(tree: SpanTree, told: list[Event]) -> list[Event]:
     tops = [node for node in tree.nodes.values() if node.parent is None]
     root = next((node for node in tops if node.is_root), None)
     service = next((name for event in starts if (name := event.attrs["metadata"].get("service.name"))), "")
-    if root or not service or str(service).startswith("unknown_service"):
+    if root or not service:
         service = (root or tops[0]).start.attrs.get("name") if tops else "trace"
     labels: dict[str, Any] = {} if any("name" in event.attrs for event in starts) else {"name": service}
     if dropped := sum(node.start.attrs.get("dropped_attributes", 0) for node in tree.nodes.values()):

@@ -21,6 +21,8 @@ class RunBuilder:
         self._trace_id = trace_id
         self._suffix = table_suffix
         self._tables: dict[str, dict[bytes, int]] = {}
+        self._seen: dict[str, dict[int, tuple[int, object]]] = {}
+        """Numbers by an item's `id`, which spares encoding it again. Holding the item keeps its id unique."""
         self._events: list[Event] = []
 
     def add(
@@ -56,8 +58,11 @@ class RunBuilder:
         name = table + self._suffix
         numbers = self._tables.setdefault(name, {})
         ranges = [list(pair) for pair in after["ranges"]] if after else []
-        for piece in map(dumps, items):
-            number = numbers.setdefault(piece, len(numbers))
+        seen = self._seen.setdefault(name, {})
+        for item in items:
+            if (known := seen.get(id(item))) is None:
+                known = seen[id(item)] = numbers.setdefault(dumps(item), len(numbers)), item
+            number = known[0]
             if ranges and ranges[-1][1] == number:
                 ranges[-1][1] += 1
             else:

@@ -40,6 +40,7 @@ class Intake:
     ) -> None:
         self._content = content
         self._origin = origin
+        self._rules = content.rules()
         self.name = self.redact(name.encode(errors="replace").decode())
         """For runs that have none of their own."""
         self.report = report
@@ -80,5 +81,5 @@ class Intake:
             if "source_format" not in attrs:
                 attrs.setdefault("original_origin", origin)
             if self._content.mode != "full" or "redaction" not in attrs:
-                attrs |= self._content.rules()
+                attrs |= self._rules
             attrs["origin"] = self._origin

@@ -93,6 +93,8 @@ def _recognised(value: Any, role: Role) -> list[Message] | None:
         return _with_named_results(messages)
     if not isinstance(value, dict):
         return None
+    if "role" in value and "message" not in value and "type" not in value:
+        return _message(value, role)
     if isinstance(value.get("kwargs"), dict) and isinstance(path := value.get("id"), list) and path:
         return _recognised({"role": path[-1]} | value["kwargs"], role)
     kind = str(value.get("type"))
@@ -138,10 +140,11 @@ def _message(item: Json, default_role: Role) -> list[Message]:
     elif content is not None:
         for part in content if isinstance(content, list) else [content]:
             _add_part(message, part, results)
-    if len(item) > 2 or content is None:
-        message.reasoning += as_text(item.get("reasoning_content") or "")
-        calls = read_calls(item.get("tool_calls") or [item.get("function_call")])
-        message.tool_calls += [call for call in calls if call not in message.tool_calls]
+    if reasoning := item.get("reasoning_content"):
+        message.reasoning += as_text(reasoning)
+    if calls := item.get("tool_calls") or ("function_call" in item and [item["function_call"]]):
+        # LangChain lists an Anthropic model's calls both here and among the parts.
+        message.tool_calls = read_calls(calls) or message.tool_calls
     if message.role == "tool":
         message.tool_call_id = _label(_first(item, _ID_KEYS))
         message.is_error = item.get("status") == "error" or item.get("is_error") is True
@@ -167,7 +170,7 @@ def _add_part(message: Message, part: Any, results: list[Message]) -> None:
         results.append(_result(_first(part, _RESULT_KEYS) or part))
     elif kind in _CALLS or _first(part, (*_CALL_KEYS, "function")):
         message.tool_calls.append(_call(_first(part, _CALL_KEYS) or part))
-    elif kind in _THOUGHTS or part.get("thought") is True:
+    elif kind in _THOUGHTS or kind.endswith("ReasoningContent") or part.get("thought") is True:
         message.reasoning += _text_of(text or part.get("summary") or "")
     elif media := _media(part):
         message.media.append(media)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from backtrail.analysis.stats_model import Figures
 from backtrail.server.bodies import Uploads
+from backtrail.server.indexer import BURST_RUNS
 from backtrail.server.receiver import Receiver
 from backtrail.store.base import RunQuery
 from backtrail.store.tallies import tally
@@ -53,7 +54,8 @@ class _Metrics(Collector):
         self._uploads = uploads
 
     def collect(self) -> Iterator[Metric]:
-        unindexed = self._workspace.sync(within_s=_CATCH_UP_S)
+        if (unindexed := len(self._workspace.store.pending())) <= BURST_RUNS:
+            unindexed = self._workspace.sync(within_s=_CATCH_UP_S)
         dimensions = [subject.dimension for subject in _SUBJECTS.values()]
         groups = tally(self._workspace.store, RunQuery(limit=None), dimensions).groups
         yield _runs(_busiest(groups["name"]))

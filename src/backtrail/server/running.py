@@ -1,5 +1,6 @@
 """Runs the application and its background work until the process is told to stop."""
 
+import gc
 import os
 import signal
 import socket
@@ -14,10 +15,11 @@ from backtrail.forward import Forwarder
 from backtrail.record.guard import warn_once
 from backtrail.server.access import Access
 from backtrail.server.app import create_app
+from backtrail.server.indexer import Indexer
 from backtrail.workspace import Workspace
 
 _GRACE_S = 5
-_UPKEEP_EVERY_S = 0.5
+_UPKEEP_EVERY_S = 0.25
 _FORWARD_EVERY_S = 1.0
 _KEEP_ALIVE_S = 75
 """Longer than senders wait between batches, so that none finds its connection closed as it writes."""
@@ -41,6 +43,8 @@ def serve(workspace: Workspace, access: Access, port: int, on_ready: Callable[[s
     with _listening(access.bound_to, port) as listener, _background(workspace):
         host = f"[{access.bound_to}]" if ":" in access.bound_to else access.bound_to
         on_ready(f"http://{host}:{listener.getsockname()[1]}")
+        # All that is loaded stays for good, and the collector need not go over it under load.
+        gc.freeze()
         server.run([listener])
 
 
@@ -60,12 +64,8 @@ def _listening(host: str, port: int) -> socket.socket:
 @contextmanager
 def _background(workspace: Workspace) -> Iterator[None]:
     stop = threading.Event()
-
-    def keep_up() -> None:
-        while workspace.upkeep() and not stop.is_set():
-            pass
-
-    upkeep = _repeat(keep_up, _UPKEEP_EVERY_S, stop)
+    indexer = Indexer(workspace)
+    upkeep = _repeat(indexer.keep_up, _UPKEEP_EVERY_S, stop)
     if workspace.settings.forward:
         # Never waited for: a destination may be stalled, and what was not sent stays in the store.
         _repeat(Forwarder(workspace).run_once, _FORWARD_EVERY_S, stop)
@@ -74,6 +74,7 @@ def _background(workspace: Workspace) -> Iterator[None]:
     finally:
         stop.set()
         upkeep.join(_GRACE_S)
+        indexer.close()
 
 
 def _repeat(chore: Callable[[], object], every_s: float, stop: threading.Event) -> threading.Thread:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import defaultdict
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from backtrail.formats.limits import embedded
@@ -14,7 +16,8 @@ Fields = tuple[tuple[tuple[str, ...], Any], ...]
 """One item of a flattened list: the path and the value of each of its fields."""
 
 _MAX_COUNT = 10**12
-_MAX_PATH_PARTS = 16
+_MAX_KEY_CHARS = 200
+_METRIC_KEYS = frozenset(chain(*names.USAGE.values(), names.USAGE_OBJECTS, names.COST))
 _NUMBERED = re.compile(rf"({'|'.join(map(re.escape, names.NUMBERED))})\.([0-9]{{1,9}})\.(.+)")
 
 
@@ -42,15 +45,14 @@ def number(value: Any) -> float | None:
 
 def take_numbered(attributes: Attributes) -> dict[str, list[Fields]]:
     """The items of each flattened list, by what the list is for."""
-    lists: dict[str, dict[int, list[Any]]] = {}
+    items: dict[tuple[str, int], list[Any]] = defaultdict(list)
     for key in list(attributes):
-        if place := _place(key):
-            prefix, index, path = place
-            lists.setdefault(prefix, {}).setdefault(index, []).append((path, attributes.pop(key)))
-    return {
-        names.NUMBERED[prefix]: [tuple(items[index]) for index in sorted(items)]
-        for prefix, items in lists.items()
-    }
+        if len(key) <= _MAX_KEY_CHARS and (place := _place(key)):
+            items[place[0]].append((place[1], attributes.pop(key)))
+    lists: dict[str, list[Fields]] = defaultdict(list)
+    for item in sorted(items):
+        lists[item[0]].append(tuple(items[item]))
+    return {names.NUMBERED[prefix]: fields for prefix, fields in lists.items()}
 
 
 def unflatten(fields: Fields) -> Any:
@@ -67,6 +69,8 @@ def unflatten(fields: Fields) -> Any:
 
 def take_metrics(attributes: Attributes) -> dict[str, float]:
     """Tokens and cost. Input includes cached tokens and output includes reasoning, whatever the dialect."""
+    if _METRIC_KEYS.isdisjoint(attributes):
+        return {}
     given = {field: take(attributes, keys) for field, keys in names.USAGE.items()}
     for key in names.USAGE_OBJECTS:
         if key in attributes and isinstance(usage := embedded(attributes.pop(key)), dict) and usage:
@@ -115,21 +119,19 @@ def _make_inclusive(metrics: dict[str, float], total: float) -> None:
         metrics.setdefault("reasoning_tokens", missing)
 
 
-def _place(key: str) -> tuple[str, int, tuple[str, ...]] | None:
-    return _cached_place(key) if len(key) < 200 else None
-
-
 @lru_cache(maxsize=16_384)
-def _cached_place(key: str) -> tuple[str, int, tuple[str, ...]] | None:
+def _place(key: str) -> tuple[tuple[str, int], tuple[str, ...]] | None:
+    """The list and the index that a key names, and the path within that item."""
     if not (match := _NUMBERED.fullmatch(key)):
         return None
-    *parents, last = match[3].split(".", _MAX_PATH_PARTS)
-    return match[1], int(match[2]), (*(part for part in parents if part not in names.WRAPPER_KEYS), last)
+    *parents, last = match[3].split(".")
+    path = (*(part for part in parents if part not in names.WRAPPER_KEYS), last)
+    return (match[1], int(match[2])), path
 
 
-def _with_lists(node: Any) -> Any:
-    if not isinstance(node, dict):
-        return node
-    if node and all(key.isdecimal() for key in node):
-        return [_with_lists(node[key]) for key in sorted(node, key=int)]
-    return {key: _with_lists(value) for key, value in node.items()}
+def _with_lists(node: dict[str, Any]) -> Any:
+    for key, value in node.items():
+        if isinstance(value, dict):
+            node[key] = _with_lists(value)
+    is_list = node and all(map(str.isdecimal, node))
+    return [node[key] for key in sorted(node, key=int)] if is_list else node

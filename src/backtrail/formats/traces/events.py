@@ -136,15 +136,19 @@ class _Translator:
                 continue
             if label == "tags":
                 tags = tags if isinstance(tags := embedded(value), list) else [value]
-                self._labels["tags"] = list(
-                    dict.fromkeys(self._labels.get("tags", []) + [*map(as_text, tags)])
-                )
+                known = self._labels.get("tags", ())
+                self._labels["tags"] = list(dict.fromkeys([*known, *map(as_text, tags)]))
             else:
                 self._labels.setdefault(label, as_text(value))
 
 
 def _run_labels(source_format: str, resource: Attributes) -> dict[str, Any]:
-    return {"source_format": source_format, "from_spans": True, "metadata": resource}
+    """What the SDK says of itself is kept apart from what the user said of the service."""
+    sdk = {key: value for key, value in resource.items() if key.startswith("telemetry.")}
+    if str(resource.get("service.name")).startswith("unknown_service"):
+        sdk["service.name"] = resource["service.name"]
+    metadata = {key: value for key, value in resource.items() if key not in sdk}
+    return {"source_format": source_format, "from_spans": True, "metadata": metadata} | _present(sdk=sdk)
 
 
 def _normalise(span: ForeignSpan) -> None:

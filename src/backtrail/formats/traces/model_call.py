@@ -10,6 +10,8 @@ from backtrail.formats.traces.span import Attributes, ForeignSpan, Moment
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Reply, ToolSchema
 
+_REASON = ("finish_reason",)
+
 
 class ModelCall(NamedTuple):
     params: dict[str, Any]
@@ -39,12 +41,13 @@ class CallReader:
         if system and not (messages and messages[0].role == "system"):
             messages = system + messages
 
-        choices = [unflatten(item) for item in numbered.get("reply", ())] or answered
+        said = [message for item in numbered.get("reply", ()) for message in self._flattened(item)]
         tools = [unflatten(item) for item in numbered.get("tools", ())] or take(attributes, names.TOOLS)
         tools = tools or params.get("tools") or _field(request, "tools") or _field(request, "config", "tools")
         if model := params.get("model") or _field(request, "model"):
             params["model"] = as_text(model)
-        reply = _reply(attributes, choices or response)
+        reasons = (value for item in numbered.get("reply", ()) for path, value in item if path == _REASON)
+        reply = _reply(attributes, said, answered or response, next(reasons, None))
         reply.model = reply.model or params.get("model")
         return ModelCall(params, messages, list(read_tools(tools)), reply)
 
@@ -113,11 +116,11 @@ def _take_message_events(span: ForeignSpan) -> tuple[list[Message], list[dict[st
     return read_messages(told, "user"), choices[:1]
 
 
-def _reply(attributes: Attributes, response: Any) -> Reply:
-    message = as_one(read_messages(response, "assistant"))
+def _reply(attributes: Attributes, said: list[Message], response: Any, reason: Any) -> Reply:
+    message = as_one(said or read_messages(response, "assistant"))
     message.tool_calls += read_calls(take(attributes, names.REPLY_CALLS))
     message.reasoning += take_text(attributes, names.REPLY_REASONING) or ""
-    reason = take(attributes, names.FINISH_REASON) or _stated_reason(embedded(response))
+    reason = take(attributes, names.FINISH_REASON) or reason or _stated_reason(embedded(response))
     model, reply_id = take_text(attributes, names.RESPONSE_MODEL), take_text(attributes, names.RESPONSE_ID)
     return Reply(message, model, finish_reason(reason), id=reply_id)
 
