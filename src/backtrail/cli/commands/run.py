@@ -73,6 +73,8 @@ def command(
         # The program has run, and its exit code stands whatever became of the recording.
         if not guard.said:
             say(str(error))
+    except Exception as bug:
+        guard.report_bug(bug)
     if recorder:
         Helper().hand_over(settings)
     sys.exit(exit_code if exit_code >= 0 else 128 - exit_code)
