@@ -50,6 +50,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     forward: tuple[str, ...] = ()
     """Where runs are sent: `otlp`, `langfuse` or an OTLP/HTTP address. By default nowhere."""
+    server: str = ""
+    """The address of a fleet's `backtrail serve`: where `pull` looks, and where runs go if `ship` is on."""
+    ship: bool = False
+    """Send every run to `server`. The token is `BACKTRAIL_INGEST_TOKEN`, which is no setting."""
+    max_unshipped_mb: Count = 1024
+    """While `server` is out of reach, the oldest runs are dropped once they take more. 0 is no cap."""
+    keep_shipped_hours: Annotated[float, msgspec.Meta(ge=0)] = 1
+    """How long a machine keeps its own copy of a run that `server` has."""
     auto_prune: bool = False
     """Let a service or `serve` apply the retention settings by itself."""
     cold_after_days: Days = 7
@@ -78,7 +86,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def sends_runs(self) -> bool:
-        return bool(self.forward)
+        return bool(self.forward) or self.ship
 
     @property
     def home_path(self) -> Path:
