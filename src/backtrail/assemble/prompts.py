@@ -63,7 +63,7 @@ class PromptReader:
                 first, last = bisect_left(pool.system, window.start), bisect_left(pool.system, window.stop)
                 system += [pool.items[index].text for index in pool.system[first:last]]
         prompt.messages = History(windows)
-        prompt.prompt_hash = _hash("\n".join(system).encode()) if system else None
+        prompt.prompt_hash = text_hash("\n".join(system).encode()) if system else None
         prompt.tools, schema_size, prompt.schema_hash = self._tools(
             request.get(protocol.tools_field), protocol
         )
@@ -99,7 +99,7 @@ class PromptReader:
             except MALFORMED:
                 tools = []
             text = canonical(tools)
-            self._schemas[key] = (tools, len(text.decode()), _hash(text)) if tools else ([], 0, None)
+            self._schemas[key] = (tools, len(text.decode()), text_hash(text)) if tools else ([], 0, None)
         return self._schemas[key]
 
 
@@ -110,5 +110,5 @@ def _read_messages(protocol: Protocol, field: str, piece: Any) -> list[Message]:
         return [Message("user", as_text(piece))]
 
 
-def _hash(data: bytes) -> str:
+def text_hash(data: bytes) -> str:
     return xxh3_64_hexdigest(data)[:8]
