@@ -65,7 +65,16 @@ def test_an_agent_of_a_package_replays(lab):
 
 
 def test_an_agent_that_is_a_method_is_refused_with_the_fix(lab):
-    source = "import backtrail\nbacktrail.init()\nclass Bot:\n    @backtrail.agent\n    def run(self): ...\nBot().run()"
+    source = """
+        import backtrail
+        backtrail.init()
+
+        class Bot:
+            @backtrail.agent
+            def run(self): ...
+
+        Bot().run()
+    """
     lab.project.python(lab.project.write("agent.py", source))
     assert "a live Bot object" in lab.replay(code=3).stderr
 

@@ -104,6 +104,12 @@ def test_request_edits_hold_for_every_later_call_and_an_unrecorded_tool_call_sto
     }
     assert sent == {("Keep each operator.", "gpt-4o-mini", 0, 7)}
 
+    fork = calculator.project.load()
+    shown = {(step.name, step.prompt.messages[0].text, step.prompt.params["seed"]) for step in fork.llm_steps}
+    assert shown == {("gpt-4o-mini", "Keep each operator.", 7)}
+    assert [line.message.text for line in fork.transcript[:2]] == ["Keep each operator.", "What is 135 * 28?"]
+    assert calculator.replay().stdout == "It is 3780\n"
+
 
 def test_steps_before_the_point_are_served_though_the_prompt_has_changed(calculator, server):
     calculator.change("Be brief.", "Be verbose.", "kit.py")
@@ -112,7 +118,11 @@ def test_steps_before_the_point_are_served_though_the_prompt_has_changed(calcula
 
 
 def test_the_editor_changes_a_step(calculator):
-    editor = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); p.write_text(p.read_text().replace(': 13528', ': 7'))"
+    editor = """
+        import pathlib, sys
+        step = pathlib.Path(sys.argv[1])
+        step.write_text(step.read_text().replace(": 13528", ": 7"))
+    """
     env = {"VISUAL": f"{sys.executable} {calculator.project.write('editor.py', editor)}"}
     assert calculator.fork("--at", 2, "--edit", env=env).stdout == "It is 7\n"
 

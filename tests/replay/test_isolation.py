@@ -91,7 +91,8 @@ def test_plain_http_is_served_and_telemetry_gets_an_empty_success(lab, server):
     recorded = lab.record("""
         import os, httpx2
         url = os.environ["SERVER_URL"]
-        print(httpx2.get(url + "/config").json(), httpx2.post(url + "/v1/traces", content=os.urandom(9)).status_code)
+        print(httpx2.get(url + "/config").json())
+        print(httpx2.post(url + "/v1/traces", content=os.urandom(9)).status_code)
     """)
     assert lab.replay().stdout == recorded.stdout
     assert len(server.requests) == 2

@@ -95,13 +95,15 @@ def test_trace_keys_cache_keys_and_invented_call_ids_are_forgiven(lab):
         from kit import ask
 
         @backtrail.tool
-        def call_tool(name, _meta): return name
+        def call_tool(baggage, _meta): return baggage
 
-        call_tool("x", {"traceparent": os.urandom(8).hex()})
+        call_tool("2 bags", {"traceparent": os.urandom(8).hex(), "baggage": os.urandom(8).hex()})
         invented = "call_" + os.urandom(14).hex()
-        ask([{"role": "tool", "tool_call_id": invented, "content": "1"}], prompt_cache_key=os.urandom(8).hex())
+        ask([{"role": "tool", "tool_call_id": invented}], prompt_cache_key=os.urandom(8).hex())
     """)
     assert {pair["reason"] for pair in lab.replay().report["forgiven"]} == {"trace or cache key", "call id"}
+    lab.change("2 bags", "3 bags")
+    assert lab.replay(code=1).report["difference"]["path"] == "baggage"
 
 
 def test_equal_calls_are_served_in_order_and_one_more_is_named(lab, server):

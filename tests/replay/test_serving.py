@@ -1,5 +1,7 @@
 """What the program gets back: values, failures, final outcomes and cancellations."""
 
+import threading
+
 import pytest
 
 from tests.support.model_server import Response, Say, sse
@@ -135,8 +137,6 @@ def test_a_cancelled_step_waits_to_be_cancelled_again(lab):
 
 
 def test_a_stream_that_was_given_up_hangs_again_after_its_frames(lab, server):
-    import threading
-
     def chunks():
         yield from sse({"choices": [{"delta": {"content": "Hel"}}]})
         threading.Event().wait(5)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from backtrail import values
+from backtrail.assemble.edits import apply_edits
 from backtrail.assemble.prompts import PromptReader
 from backtrail.assemble.server_history import stitch_history
 from backtrail.jsontext import as_text
@@ -31,6 +32,7 @@ def read_conversation(run: Run, tables: Tables) -> list[Said]:
     reader = PromptReader(tables)
     for step in run.llm_steps:
         _read_step(step, reader, tables)
+    apply_edits(run)
     stitch_history(run)
     _absorb_wrapped_calls(run)
 

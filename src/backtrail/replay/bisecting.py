@@ -218,7 +218,8 @@ def _report(turns: list[Step], searched: Searched, samples: list[Sample]) -> Bis
 
 def _message(turns: list[Step], searched: Searched, stopped: list[Sample]) -> str:
     if searched.turn is not None:
-        return f"The run was lost in turn {searched.turn + 1}, which starts at step {turns[searched.turn].number}."
+        step = turns[searched.turn].number
+        return f"The run was lost in turn {searched.turn + 1}, which starts at step {step}."
     if searched.reason == "stopped":
         return f"Nearly every sample stopped before its end. The last: {stopped[-1].message}"
     return {

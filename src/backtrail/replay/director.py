@@ -94,7 +94,9 @@ class ReplayDirector(Director):
         if take and take.outcomes and take.outcomes[-1].attrs.get("estimated"):
             return self.serve(call, take)
         message = f"The fallback of {call.name} was reached, and no result of it was recorded."
-        self.stop(call, Stop(kind="miss", message=message, step=take and take.number, tool=call.name))
+        return self.stop(
+            call, Stop(kind="miss", message=message, step=take.number if take else None, tool=call.name)
+        )
 
     def peek(self, call: Call) -> Take | None:
         """The take that answers `call`, or that would. It is not used up."""
@@ -115,7 +117,7 @@ class ReplayDirector(Director):
         allowed = self.isolation is not None and self.isolation.allows(call.attrs.get("host", ""))
         if call.kind == "io" and (allowed or self._in_inferred_tool()):
             return self.perform(call)
-        self.stop(call, self._miss(call, request))
+        return self.stop(call, self._miss(call, request))
 
     def is_live(self, call: Call) -> bool:
         """Only the running code and the user can say so: the recording's own labels are data."""
@@ -153,7 +155,7 @@ class ReplayDirector(Director):
                     f"{call.name} would run for real with {found.text}, "
                     f"which stands in for a redacted value. Give the value: --value '{found.text}=VALUE'"
                 )
-                self.stop(call, Stop(kind="stand-in", message=message, step=take and take.number))
+                self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
         directive = Directive(input=input, labels={"live": take.id if take else True})
         self._performing[call.scope.span_id] = directive
         return directive

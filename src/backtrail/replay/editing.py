@@ -41,20 +41,20 @@ class RequestEditor:
         self._changes = edit.request_changes
         self._replaced_system: list[str] | None = None
 
-    def input_for(self, call: Call) -> Any:
-        """The `Directive.input` for a live model call, or `None` if nothing in it changes."""
+    def edited(self, call: Call) -> tuple[Any, list[str]]:
+        """The `Directive.input` for a live model call, and the names of the changes that it holds."""
         protocol = PROTOCOLS[call.attrs.get("protocol", "function")]
         if not (self._changes and protocol.conversational):
-            return None
+            return None, []
         changes, request = dict(self._changes), loads(call.payload)
         over_http = "protocol" in call.attrs
         if "system" in changes and not self._takes_system(_system_of(request, protocol), over_http):
             del changes["system"]
-        if not over_http:
-            return _changed_arguments(request, changes) or None
-        return protocol.edit_request(
-            call.payload, **{k: v for k, v in changes.items() if k in protocol.editable}
-        )
+        if over_http:
+            changes = {name: value for name, value in changes.items() if name in protocol.editable}
+            return protocol.edit_request(call.payload, **changes), list(changes)
+        arguments = _changed_arguments(request, changes)
+        return arguments or None, ["system" if name == "messages" else name for name in arguments]
 
     def _takes_system(self, system: str, over_http: bool) -> bool:
         """Other agents of the run have system prompts of their own, and keep them."""

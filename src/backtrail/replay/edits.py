@@ -132,7 +132,7 @@ def _result(step: Step, text: str) -> Any:
 def _function_reply(step: Step, text: str, recorded: Any) -> Any:
     if not (isinstance(step.output, dict) and "content" in step.output):
         raise ValueError(f"give JSON shaped like the recorded {as_text(step.output)[:200]}")
-    no_calls = {"tool_calls": []} if step.output.get("tool_calls") else {}
+    no_calls: dict[str, Any] = {"tool_calls": []} if step.output.get("tool_calls") else {}
     kept = {} if "$bt" in recorded else step.output
     return fit(kept | no_calls | {"content": text}, recorded)
 

@@ -43,7 +43,8 @@ def prepare_call(function: Callable[..., Any], entry: Entry, given: Mapping[str,
 
 def _spread(function: Callable[..., Any], named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """A recording names every argument, even those that must be passed by position."""
-    signature, args = inspect.signature(function), []
+    signature = inspect.signature(function)
+    args: list[Any] = []
     for name, parameter in signature.parameters.items():
         if name not in named or parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
             break
@@ -77,7 +78,7 @@ def _import_function(entry: Entry, active: process.Process) -> Callable[..., Any
         function: Callable[..., Any] = reduce(getattr, entry.function.split("."), module)  # type: ignore[assignment]
     except (Exception, SystemExit) as error:
         raise NoVerdictError(
-            f"Cannot import {entry.function} from {entry.file or entry.module}: {type(error).__name__}: {error}. "
+            f"Cannot import {entry.function} from {entry.file or entry.module}: {error!r}. "
             "Name it with --agent MODULE:FUNCTION, or name a command: -- CMD"
         ) from None
     return function
@@ -107,7 +108,8 @@ def _import_module(entry: Entry) -> ModuleType:
 def main() -> None:
     from backtrail.replay.child import orders
 
-    assert orders and orders.entry and process.active
+    if orders is None or orders.entry is None or process.active is None:
+        sys.exit("backtrail: this process was not started by a replay.")
     try:
         function = _import_function(orders.entry, process.active)
         call = prepare_call(function, orders.entry, loads(os.environ.get(VALUES_VARIABLE, "{}")))

@@ -32,7 +32,7 @@ class ForkDirector(ReplayDirector):
     def first_attempt(self, call: Call, request: Request) -> Directive:
         if call.kind == call.parent.within == "llm":
             # The HTTP call of an `@llm` function that was let run.
-            return self.perform(call, input=self._editor.input_for(call))
+            return self._send(call)
         self._count_step(call)
         match = self.matcher.claim(request)
         if match:
@@ -101,7 +101,7 @@ class ForkDirector(ReplayDirector):
             if rival.overlaps(first) and self.matcher.recorded.read(rival).key() != key:
                 message = (
                     f"This call to {call.name} has changed, and could be step {first.number} or step "
-                    f"{rival.number}, which ran side by side. Fork before them, or give each a backtrail.span."
+                    f"{rival.number}, which ran side by side. Fork before them, or give each its own span."
                 )
                 self.stop(call, Stop(kind="ambiguous", message=message, step=first.number))
         return first if self.matcher.use(Match(first, [])) else self._by_occurrence(call)
@@ -134,7 +134,14 @@ class ForkDirector(ReplayDirector):
             if cap := self._fork.cap_reached(self._ledger.spent()):
                 self.stop(call, Stop(kind="cap", message=f"Stopped at the cap of {cap}."))
             self._ledger.add(calls=1)
-        return self.perform(call, input=self._editor.input_for(call))
+        return self._send(call)
+
+    def _send(self, call: Call) -> Directive:
+        request, changes = self._editor.edited(call)
+        directive = self.perform(call, input=request)
+        if changes:
+            directive.labels["sent_with"] = changes
+        return directive
 
     def _unrecorded_tool(self, call: Call) -> Directive:
         arguments = dumps(values.plain(loads(call.recorder.content.keep(call.payload)))).decode()

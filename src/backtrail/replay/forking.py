@@ -203,8 +203,8 @@ class Forker:
             unpriced = [model] * (price_of(model, {"input_tokens": 1, "output_tokens": 1}, settings) is None)
         if unpriced:
             raise NoVerdictError(
-                f"The cost of {unpriced[0]} is not known, so a cap on cost cannot be kept. Add it to `prices` "
-                "in [tool.backtrail], or use --max-calls."
+                f"The cost of {unpriced[0]} is not known, so a cap on cost cannot be kept. Add it to "
+                "`prices` in [tool.backtrail], or use --max-calls."
             )
 
 

@@ -62,8 +62,8 @@ class Isolation:
             **dict.fromkeys(("socket.gethostbyaddr", "socket.getnameinfo"), self._on_reverse_look_up),
             **dict.fromkeys(("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), self._on_change),
             "os.rename": lambda _source, target, *_: self._on_change(target),
-            "open": lambda path, _mode, flags: flags & _WRITING and self._on_change(path),
-            "sqlite3.connect": lambda path: path not in (":memory:", "") and self._on_change(path),
+            "open": self._on_open,
+            "sqlite3.connect": self._on_change,
             "subprocess.Popen": lambda _program, args, *_: self._on_process(args),
             "os.posix_spawn": lambda _program, args, _env: self._on_process(args),
             "os.exec": lambda _program, args, _env: self._on_process(args),
@@ -99,8 +99,12 @@ class Isolation:
         if not self._is_live():
             raise socket.herror("Backtrail blocks look-ups during a replay.")
 
+    def _on_open(self, path: Any, _mode: object, flags: int) -> None:
+        if flags & _WRITING:
+            self._on_change(path)
+
     def _on_change(self, path: Any, *_: object) -> None:
-        if isinstance(path, int):
+        if isinstance(path, int) or path in ("", ":memory:"):
             return
         name = os.path.abspath(os.fsdecode(path))
         if not (name.startswith(self._own_folders) or "__pycache__" in name or name == os.devnull):

@@ -7,7 +7,10 @@ from backtrail.model.run import Run
 from backtrail.replay.tape import redaction_of
 
 _USUAL = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
-_PROVIDERS = "OPENAI|ANTHROPIC|GEMINI|GOOGLE|AZURE|DEEPSEEK|DASHSCOPE|QWEN|MOONSHOT|ZHIPUAI|OPENROUTER|MISTRAL|GROQ|XAI"
+_PROVIDERS = (
+    "OPENAI|ANTHROPIC|GEMINI|GOOGLE|AZURE|DEEPSEEK|DASHSCOPE|QWEN|MOONSHOT|ZHIPUAI|OPENROUTER"
+    "|MISTRAL|GROQ|XAI"
+)
 _MODEL_KEY = re.compile(rf"({_PROVIDERS})_(\w+_)?(API_KEY|AUTH_TOKEN)")
 # A recording names the variables, and must not thereby set one that steers Python or the system.
 _SETTABLE = re.compile(

@@ -93,7 +93,7 @@ def entry_of(run: Run, module: str, function: str, file: str | None = None) -> E
 def _calling(run: Run, module: str, function: str, file: str | None, cwd: str) -> Program:
     if "<" in function or (module == "__main__" and not file):
         raise NoVerdictError(
-            f"{function} cannot be imported: it is not defined at the top of a file. Move it there. {_NAME_IT}"
+            f"{function} cannot be imported: it is not defined at the top level of a file. {_NAME_IT}"
         )
     return Program([sys.executable, "-c", _CALL_ENTRY], cwd, entry_of(run, module, function, file))
 

@@ -18,9 +18,11 @@ from backtrail.redact import Redactor
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.volatile import Shape, shape_of
 
-_TRACE_KEYS = ("traceparent", "tracestate", "baggage", "sentry-trace", "progressToken")
+_TRACE_KEYS = frozenset({"traceparent", "tracestate", "sentry-trace"})
+_META_FIELDS = ("_meta", "meta")
+_META_KEYS = _TRACE_KEYS | {"baggage", "progressToken"}
+"""These are volatile only in MCP's metadata: elsewhere, baggage may be a traveller's."""
 _CACHE_KEY = "prompt_cache_key"
-_NEEDS_TIDYING = tuple(f'"{word}"'.encode() for word in (*_TRACE_KEYS, "opaque"))
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -31,11 +33,8 @@ class Piece:
     def __init__(self, value: Any) -> None:
         self.dropped: dict[str, str] = {}
         """The trace and cache keys that were taken out."""
-        data = canonical(value)
-        if any(word in data for word in _NEEDS_TIDYING):
-            data = canonical(value := self._tidied(value))
-        self.value = value
-        self.digest = xxh3_128_digest(data)
+        self.value = self._tidied(value, _TRACE_KEYS)
+        self.digest = xxh3_128_digest(canonical(self.value))
 
     @cached_property
     def shape(self) -> Shape:
@@ -45,16 +44,22 @@ class Piece:
     def shape_digest(self) -> bytes:
         return xxh3_64_digest("\0".join(self.shape.fixed).encode())
 
-    def _tidied(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._tidied(item) for item in value]
-        if not isinstance(value, dict):
+    def _tidied(self, value: Any, volatile: frozenset[str]) -> Any:
+        if type(value) is list:
+            return [self._tidied(item, _TRACE_KEYS) for item in value]
+        if type(value) is not dict:
             return value
         if value.get(TAG) == "opaque":
             return {TAG: "opaque", "type": value.get("type")}
-        self.dropped |= {key: as_text(value[key]) for key in _TRACE_KEYS if key in value}
-        kept = {key: self._tidied(item) for key, item in value.items() if key not in _TRACE_KEYS}
-        return {key: item for key, item in kept.items() if item or key not in ("_meta", "meta")}
+        kept = {}
+        for key, item in value.items():
+            if key in volatile:
+                self.dropped[key] = as_text(item)
+            elif key not in _META_FIELDS:
+                kept[key] = self._tidied(item, _TRACE_KEYS)
+            elif (meta := self._tidied(item, _META_KEYS)) not in (None, {}):
+                kept[key] = meta
+        return kept
 
 
 class Request(NamedTuple):
@@ -130,11 +135,11 @@ class LiveRequests:
         if call.kind == "llm":
             fields = {name: self._field(name, raw, redactor) for name, raw in split_object(payload).items()}
         else:
-            fields = {"": Piece(self._redacted(payload, redactor))}
+            fields = {"": Piece(self._redacted(loads(payload), redactor))}
         return _request(call.kind, call.name, call.attrs.get("path"), call.parent.within is not None, fields)
 
     def _field(self, name: str, raw: Raw, redactor: Redactor) -> Piece | list[Piece]:
-        if memoryview(raw)[:1] != b"[":
+        if bytes(memoryview(raw)[:1]) != b"[":
             return self._piece(name, raw, redactor)
         known = self._known.get
         return [
@@ -145,11 +150,12 @@ class LiveRequests:
     def _piece(self, field: str | None, raw: Raw, redactor: Redactor) -> Piece:
         if (key := (field, xxh3_128_digest(raw))) not in self._known:
             # The name of a field tells the redactor about its value.
-            redacted = self._redacted(dumps({field or "": loads(raw)}), redactor)
+            redacted = self._redacted({field or "": loads(raw)}, redactor)
             self._known[key] = Piece(*redacted.values())
         return self._known[key]
 
-    def _redacted(self, data: bytes, redactor: Redactor) -> Any:
-        if (redacted := redactor.json(data)) is not data:
-            self.originals |= redactor.replacements(data)
+    def _redacted(self, value: Any, redactor: Redactor) -> Any:
+        if (redacted := redactor.json(data := dumps(value))) is data:
+            return value
+        self.originals |= redactor.replacements(data)
         return loads(redacted)

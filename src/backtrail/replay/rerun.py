@@ -122,7 +122,7 @@ class Rerunner:
     def rerun_all(
         self, plans: Iterable[Plan], jobs: int | None = None, timeout_s: float | None = None
     ) -> Iterator[Rerun]:
-        """Run up to `jobs` at a time, by default one for each core. Results come in the order of the plans."""
+        """Run up to `jobs` at a time, by default one for each core. Results keep the plans' order."""
         from concurrent.futures import ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(jobs or os.cpu_count())
@@ -165,14 +165,17 @@ class Rerunner:
         paths = [folder / name for name in ("stdin", "stdout", "stderr")]
         paths[0].write_bytes(with_values(recorded_stdin(self.run.events).decode(), self.given).encode())
         with paths[0].open("rb") as stdin, paths[1].open("wb") as stdout, paths[2].open("wb") as stderr:
-            streams = {
+            streams: dict[Output, dict[str, Any]] = {
                 "show": {},
                 "both": {"stdout": subprocess.PIPE},
                 "capture": {"stdout": stdout, "stderr": stderr},
-            }[output]
-            child = launch.spawn(self.program.command, env, cwd=self.program.cwd, stdin=stdin, **streams)
+            }
+            child = launch.spawn(
+                self.program.command, env, cwd=self.program.cwd, stdin=stdin, **streams[output]
+            )
             exit_code = _wait(child, timeout_s) if output == "capture" else _wait_showing(child, stdout)
-        return exit_code, *(path.read_text("utf-8", errors="replace") for path in paths[1:])  # type: ignore[return-value]
+        printed, errors = (path.read_text("utf-8", errors="replace") for path in paths[1:])
+        return exit_code, printed, errors
 
 
 def _wait(child: "subprocess.Popen[bytes]", timeout_s: float | None) -> int:

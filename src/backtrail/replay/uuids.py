@@ -21,7 +21,7 @@ class FreshUuids:
         for digits in known:
             self._add(digits)
 
-    def __contains__(self, text: str) -> bool:
+    def holds(self, text: str) -> bool:
         """Whether `text` is one of them, or the start or end of one, as short ids often are."""
         digits = text.replace("-", "").lower()
         starts, ends = (

@@ -51,9 +51,8 @@ class Verdict(msgspec.Struct, kw_only=True):
 
     def __str__(self) -> str:
         """In plain text, as a failed test shows it."""
-        lines = [
-            f"The replay {'diverged' if self.verdict == 'diverged' else 'was ' + self.verdict}. {self.message}"
-        ]
+        outcome = "diverged" if self.verdict == "diverged" else f"was {self.verdict}"
+        lines = [f"The replay {outcome}. {self.message}"]
         if self.code:
             lines.append(f"  at {self.code}: {self.source or ''}")
         if difference := self.difference:
@@ -81,7 +80,7 @@ def judge(recorded: Run, rerun: Rerun) -> Verdict:
 
 def effects_of(rerun: Run) -> Effects:
     notes = [note.attrs for note in rerun.notes if note.type == "replay.effect"]
-    lists = (
+    files, processes, connections, blocked = (
         list(dict.fromkeys(note["subject"] for note in notes if note["kind"] == kind))
         for kind in ("file", "process", "connection", "blocked")
     )
@@ -90,7 +89,7 @@ def effects_of(rerun: Run) -> Effects:
         for step in rerun.tool_steps
         if _end_labels(step, "live") or (step.inferred and step.status == "ok")
     )
-    return Effects(*lists, live_tools=list(dict.fromkeys(step.name for step in ran)))
+    return Effects(files, processes, connections, blocked, list(dict.fromkeys(step.name for step in ran)))
 
 
 def stopped_call(rerun: Run) -> Step | None:
@@ -214,8 +213,8 @@ def _hints(recorded: Run, replayed: Run, verdict: Verdict) -> Iterator[str]:
         )
     if unbound := _unbound_stand_ins(recorded, replayed):
         yield (
-            f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it never "
-            f"sent itself. If it computes on that value, give it: --value '{unbound[0]}=VALUE'"
+            f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it "
+            f"never sent. If it computes on that value, give it: --value '{unbound[0]}=VALUE'"
         )
     if redaction_of(recorded).get("kinds") != redaction_of(replayed).get("kinds"):
         yield "Redaction may be the cause: its rules are not those that the run was recorded with."

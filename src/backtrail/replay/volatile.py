@@ -1,6 +1,6 @@
 """The parts of a request that may rightly differ between two equal runs, and when they are forgiven."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 from backtrail import redact
 from backtrail.replay import moments
 from backtrail.replay.moments import Period
+from backtrail.replay.uuids import FreshUuids
 
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
 _CALL_ID = rf"(?:{'|'.join(_INVENTED_CALL_ID)})[0-9a-f]{{20,32}}"
@@ -70,7 +71,7 @@ class Bindings:
         *,
         recorded_period: Period,
         live_period: Callable[[], Period],
-        fresh_uuids: Container[str],
+        fresh_uuids: FreshUuids,
         same_key: Callable[[], bool],
     ) -> None:
         """With the `same_key`, one value has one stand-in on both sides, so another is another value."""
@@ -118,7 +119,7 @@ class Bindings:
     def _reason(self, recorded: str, live: str) -> Reason | None:
         if live.startswith(_INVENTED_CALL_ID) and recorded.startswith(_INVENTED_CALL_ID):
             return "call id"
-        if len(recorded) == len(live) and live in self._fresh_uuids:
+        if len(recorded) == len(live) and self._fresh_uuids.holds(live):
             return "uuid"
         kinds = {stand_in_kind(recorded), stand_in_kind(live)}
         if kinds == {None}:

@@ -9,7 +9,7 @@ from backtrail.model import formatting
 from backtrail.model.formatting import count, percent, short_id
 from backtrail.model.run import Run
 from backtrail.terminal.console import stderr_console
-from backtrail.terminal.listing import Column, Listing
+from backtrail.terminal.listing import Cell, Column, Listing
 from backtrail.terminal.replay import Rows, effect_rows, print_details, say
 from backtrail.terminal.style import next_step, status
 from backtrail.terminal.text import one_line
@@ -33,7 +33,7 @@ def print_fork(run: Run, report: "ForkReport") -> None:
         print_details(console, [samples[0].message], [*rows, *effect_rows(samples[0].effects)])
     else:
         columns = [Column(""), Column("run"), Column("result"), Column("answer", shrink_to=20)]
-        lines = [
+        lines: list[list[Cell]] = [
             [
                 " ",
                 short_id(s.run or ""),

@@ -73,11 +73,19 @@ def closing(run: Run, width: int) -> Iterator[Line]:
     )
 
 
+def _point_of_fork(run: Run) -> str:
+    match run.attrs.get("fork"):
+        case {"at": at, "edit": dict(edit)}:
+            changes = ", ".join(f"{name} {formatting.excerpt(value, 40)}" for name, value in edit.items())
+            return f" at step {at}" + f": {changes}" * bool(changes)
+    return ""
+
+
 def _about(run: Run) -> Iterator[str]:
     if run.started_at is not None:
         yield formatting.local_time(run.started_at)
     if run.parent_run_id:
-        yield f"{run.origin} of {formatting.short_id(run.parent_run_id)}"
+        yield f"{run.origin} of {formatting.short_id(run.parent_run_id)}{_point_of_fork(run)}"
     elif run.origin != "recorded":
         yield " from ".join(filter(None, (run.origin, run.attrs.get("source_format"))))
     named = {"tags": ", ".join(run.tags), "session": run.session_id, "user": run.user_id}

@@ -184,6 +184,7 @@ class _Encoder:
 
     def _exception(self, error: Any) -> dict[str, Any]:
         cls = type(error)
+        args: Any
         if is_validation_error(cls):
             args = (error.title, error.errors(include_url=False))
         else:

@@ -21,20 +21,19 @@ def _timedelta_parts(value: Any) -> str:
 
 
 def _moment_to_text(value: Any) -> str:
+    """`[fold]` marks the second reading of an hour that the clocks repeat."""
     zone = getattr(getattr(value, "tzinfo", None), "key", None)
-    return f"{value.isoformat()}[{zone}]" if zone else str(value.isoformat())
+    return f"{value.isoformat()}{f'[{zone}]' if zone else ''}{'[fold]' * getattr(value, 'fold', 0)}"
 
 
 def _moment_from_text(cls: Any, text: str) -> Any:
     from zoneinfo import ZoneInfo
 
-    moment, _, zone = text.removesuffix("]").partition("[")
+    moment, *notes = text.replace("]", "").split("[")
     value = cls.fromisoformat(moment)
-    if not zone:
-        return value
-    # The offset tells apart the two readings of an hour that the clocks repeat.
-    earlier = value.replace(tzinfo=ZoneInfo(zone))
-    return earlier if earlier.utcoffset() == value.utcoffset() else earlier.replace(fold=1)
+    for note in notes:
+        value = value.replace(fold=1) if note == "fold" else value.replace(tzinfo=ZoneInfo(note))
+    return value
 
 
 _BY_CONSTRUCTOR = Scalar(str, lambda cls, text: cls(text))
