@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from backtrail.assemble.prompts import _hash
+from backtrail.assemble.prompts import text_hash
 from backtrail.model.messages import History, Message, Prompt
 from backtrail.model.run import Run
 
@@ -32,5 +32,5 @@ def _replace_system(prompt: Prompt, system: Message, is_new: bool) -> None:
     prompt.size += sum(message.size for message in messages) - sum(
         message.size for message in prompt.messages
     )
-    prompt.messages, prompt.prompt_hash = History.of(messages), _hash(system.text.encode())
+    prompt.messages, prompt.prompt_hash = History.of(messages), text_hash(system.text.encode())
     prompt.new_messages = [system] * is_new + [m for m in prompt.new_messages if m.role != "system"]
