@@ -15,6 +15,8 @@ VIEWS = ("runs", "steps", "findings", "scores", "labels")
 ONLY_SELECT = "Only a single SELECT over the store's own tables can be run."
 VIEWS_HINT = "`backtrail sql` with no query lists the views and their columns."
 
+AnyWords = Sequence[Collection[int]]
+"""Sets of the hashes of words. A run matches if it has all the words of any one set."""
 WordsOf = Callable[[Collection[str]], dict[str, set[int]]]
 """Gives the hashes of the words in each of some stored runs."""
 
@@ -62,9 +64,6 @@ class Store(ABC):
     Segments are the truth. All else is derived from them, and a run is *pending* until that is done.
     """
 
-    live_tallies = False
-    """Whether a `tallies` table holds the figures of all indexed runs, day by day."""
-
     # Segments
 
     @abstractmethod
@@ -111,9 +110,9 @@ class Store(ABC):
 
     @abstractmethod
     def narrow(
-        self, labels: Sequence[Label], hints: Sequence[Label], words: Sequence[int], since: float | None
+        self, labels: Sequence[Label], hints: Sequence[Label], words: AnyWords, since: float | None
     ) -> list[Sql]:
-        """Conditions for the runs that have all `labels`, and may have all `words`.
+        """Conditions for the runs that have all `labels`, and may match `words`.
 
         The caller checks `hints`, which are columns, and `since` itself. They may speed the search up.
         """
@@ -121,6 +120,10 @@ class Store(ABC):
     @abstractmethod
     def sample(self, one_in: int) -> Sql:
         """A condition for an even sample of the runs."""
+
+    @abstractmethod
+    def tallied(self) -> tuple[Sql, Sql | None]:
+        """A condition for the rows of `tallies` that are true now, and one for the runs that they leave out."""
 
     @abstractmethod
     def query(self, sql: str) -> Table:

@@ -1,13 +1,13 @@
 """Questions about indexed runs, in SQL that both stores read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
 from backtrail.model.run import REHEARSALS, Score
 from backtrail.store.base import RunQuery, RunSummary, SessionSummary
-from backtrail.store.interface import Sql, Store, all_of
+from backtrail.store.interface import AnyWords, Sql, Store, all_of
 from backtrail.store.labels import hints_of, wanted_by
 
 DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
@@ -28,7 +28,7 @@ class Listed(msgspec.Struct):
     """Of the prices, settings and rules that it was derived with."""
 
 
-def where(store: Store, query: RunQuery, words: Sequence[int] = ()) -> Sql:
+def where(store: Store, query: RunQuery, words: AnyWords = ()) -> Sql:
     """The condition for the runs that `query` matches, whatever its limit."""
     hints = hints_of(query)
     conditions = [Sql(f"runs.{column} = ?", [value]) for column, value in hints]
@@ -46,7 +46,7 @@ def select(
     return store.rows(sql, condition.params)
 
 
-def newest(store: Store, columns: str, query: RunQuery, words: Sequence[int] = ()) -> list[tuple[Any, ...]]:
+def newest(store: Store, columns: str, query: RunQuery, words: AnyWords = ()) -> list[tuple[Any, ...]]:
     """Some columns of the page of runs that `query` asks for."""
     limit = _EVERYTHING if query.limit is None else min(int(query.limit), _EVERYTHING)
     page = f"{_NEWEST_FIRST} LIMIT {limit} OFFSET {min(int(query.offset), _EVERYTHING)}"
@@ -60,7 +60,7 @@ def newest(store: Store, columns: str, query: RunQuery, words: Sequence[int] = (
     return select(store, columns, where(store, query, words), page)
 
 
-def listed(store: Store, query: RunQuery, words: Sequence[int] = ()) -> list[Listed]:
+def listed(store: Store, query: RunQuery, words: AnyWords = ()) -> list[Listed]:
     return list(map(_as_listed, newest(store, _LISTED_COLUMNS, query, words)))
 
 

@@ -138,9 +138,14 @@ def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
     result = Tally(exact=exact, utc_offset_s=store.utc_offset_s())
     scanned, kept = [condition], {}
     if query == RunQuery(name=query.name, since=query.since, until=query.until, limit=query.limit):
-        kept["history"], edges = _whole_days(store, query, result.utc_offset_s)
-        if store.live_tallies and not exact:
-            kept["tallies"], scanned = kept["history"], edges
+        days, edges = _whole_days(store, query, result.utc_offset_s)
+        if store.rows(f"SELECT 1 FROM history AS runs WHERE {days.text} LIMIT 1", days.params):
+            kept["history"], result.exact = days, False
+        if not exact:
+            current, others = store.tallied()
+            kept["tallies"] = all_of([days, current])
+            parts = [*edges, all_of([others, days, NO_REHEARSAL])] if others else edges
+            scanned = [part for part in parts if count(store, part, 1)]
     for dimension in dimensions:
         groups = result.groups[dimension] = {}
         measure = MEASURES.get(dimension) or MEASURES["all"]._replace(
@@ -148,27 +153,29 @@ def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
         )
         for part in scanned:
             _add(groups, (row[1:] for row in _scan(store, measure, "''", part, exact=exact)), exact=exact)
-        for table, days in kept.items():
-            cells = _kept(store, table, dimension, measure, days)
+        for table, wanted in kept.items():
+            cells = _kept(store, table, dimension, measure, wanted)
             _add(groups, cells, exact=False)
-            if table == "history" and dimension == "all" and cells:
-                result.exact = False
+            if (table, dimension) == ("history", "all"):
                 result.pruned_runs = int(sum(amount for _, metric, _, amount in cells if metric == "runs"))
     return result
 
 
 def _whole_days(store: Store, query: RunQuery, utc_offset_s: int) -> tuple[Sql, list[Sql]]:
-    """A condition for the cells of the days that lie wholly within the query, and one for each end."""
-    conditions, edges = [Sql("name = ?", [query.name])] if query.name is not None else [], []
+    """A condition for the days that lie wholly within the query, and one for the runs at each end.
+
+    The first suits runs and cells alike, since both have a day and a name.
+    """
+    conditions, edges = [Sql("runs.name = ?", [query.name])] if query.name is not None else [], []
     after = query.since
     if query.since is not None:
         first = math.ceil((query.since + utc_offset_s) / DAY_S)
-        conditions.append(Sql("day >= ?", [first]))
+        conditions.append(Sql("runs.day >= ?", [first]))
         after = min(first * DAY_S - utc_offset_s, math.inf if query.until is None else query.until)
         edges.append(msgspec.structs.replace(query, until=after))
     if query.until is not None:
         last = math.floor((query.until + utc_offset_s) / DAY_S)
-        conditions.append(Sql("day < ?", [last]))
+        conditions.append(Sql("runs.day < ?", [last]))
         edges.append(msgspec.structs.replace(query, since=max(last * DAY_S - utc_offset_s, after or 0)))
     return all_of(conditions), [where(store, edge) for edge in edges]
 
@@ -204,7 +211,7 @@ def _kept(store: Store, table: str, dimension: str, measure: _Measure, days: Sql
     condition = all_of(
         [Sql("dimension = ?", [stored_as]), days, *(Sql("metric != ?", [m]) for m in unwanted)]
     )
-    sql = f"SELECT {key}, metric, bucket, sum(amount) FROM {table} WHERE {condition.text}"
+    sql = f"SELECT {key}, metric, bucket, sum(amount) FROM {table} AS runs WHERE {condition.text}"
     return store.rows(f"{sql} GROUP BY {key}, metric, bucket", condition.params)
 
 

@@ -18,7 +18,7 @@ from backtrail.model.run import REHEARSALS, Run
 from backtrail.settings import Settings
 from backtrail.store import queries
 from backtrail.store.base import RunQuery
-from backtrail.store.interface import Store
+from backtrail.store.interface import AnyWords, Store
 from backtrail.store.segments import Stored
 from backtrail.workspace.building import UnreadableRunError, build, read_events
 from backtrail.workspace.notices import Notices
@@ -79,7 +79,7 @@ class Indexer:
                 done += len(batch)
         return 0
 
-    def prepare_page(self, query: RunQuery, words: Sequence[int] = ()) -> list[queries.Listed]:
+    def prepare_page(self, query: RunQuery, words: AnyWords = ()) -> list[queries.Listed]:
         """The page that `query` asks for. No run is indexed, or indexed again, that cannot be on it."""
         with self._notices.as_far_as_possible():
             page = self._page_with_pending(query, words)
@@ -94,7 +94,7 @@ class Indexer:
             return page
         return queries.listed(self._store, query, words)
 
-    def _page_with_pending(self, query: RunQuery, words: Sequence[int]) -> list[queries.Listed]:
+    def _page_with_pending(self, query: RunQuery, words: AnyWords) -> list[queries.Listed]:
         pending = self._store.pending()
         for start in count(0, BATCH_RUNS):
             self.index_pending([run_id for run_id, _ in reversed(pending[start : start + BATCH_RUNS])])

@@ -1,9 +1,8 @@
 """Full-text search: the index names candidates, and each one's own text confirms it and gives snippets."""
 
-import heapq
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +11,6 @@ from backtrail.errors import BacktrailError
 from backtrail.store import words
 from backtrail.store.base import RunQuery, RunSummary
 from backtrail.store.interface import Store
-from backtrail.store.queries import Listed
 from backtrail.workspace.indexing import Indexer, batches
 from backtrail.workspace.typed import TypedValues
 
@@ -49,9 +47,7 @@ def search(store: Store, indexer: Indexer, typed: TypedValues, text: str, query:
         raise BacktrailError(f"The text to search for is over {MAX_CHARS:,} characters long.")
     if not words.words_of([text]):
         raise BacktrailError("Give at least one word or number to search for.")
-    streams = [_hits(store, indexer, reading, query) for reading in _readings(text, typed)]
-    merged = heapq.merge(*streams, key=lambda found: (found[0], found[1].run.id), reverse=True)
-    hits = (next(same)[1] for _, same in groupby(merged, key=lambda found: found[1].run.id))
+    hits = _hits(store, indexer, _readings(text, typed), query)
     return list(islice(hits, query.offset, None if query.limit is None else query.offset + query.limit))
 
 
@@ -67,26 +63,24 @@ def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
 
 
 def _hits(
-    store: Store, indexer: Indexer, reading: Sequence[str], query: RunQuery
-) -> Iterator[tuple[float, Hit]]:
-    hashes, terms = sorted(words.words_of(reading, parts=False)), [_term(text) for text in reading]
+    store: Store, indexer: Indexer, readings: Sequence[Sequence[str]], query: RunQuery
+) -> Iterator[Hit]:
+    hashes = [words.words_of(reading, parts=False) for reading in readings]
+    choices = [[_term(text) for text in reading] for reading in readings]
     page = msgspec.structs.replace(query, offset=0, limit=min(query.limit or _PAGE_RUNS, _PAGE_RUNS))
-    while rows := indexer.prepare_page(page, hashes):
-        yield from _confirmed(store, indexer, rows, terms)
+    seen: set[str] = set()
+    while rows := indexer.prepare_page(page, list(filter(None, hashes))):
+        # A run that arrives meanwhile pushes another on to the next page.
+        summaries = {row.summary.id: row.summary for row in rows if row.summary.id not in seen}
+        seen.update(summaries)
+        for batch in batches(list(summaries), _PAGE_RUNS):
+            for run in map(indexer.read, store.read(batch)):
+                found = (_snippets(words.passages(run), terms) for terms in choices)
+                if snippets := next(filter(None, found), None):
+                    yield Hit(summaries[run.id], snippets)
         if len(rows) != page.limit:
             return
         page.offset, page.limit = page.offset + len(rows), 2 * len(rows)
-
-
-def _confirmed(
-    store: Store, indexer: Indexer, rows: Sequence[Listed], terms: Sequence[_Term]
-) -> Iterator[tuple[float, Hit]]:
-    by_id = {row.summary.id: row for row in rows}
-    for batch in batches(list(by_id), _PAGE_RUNS):
-        for segments in store.read(batch):
-            if snippets := _snippets(words.passages(indexer.read(segments)), terms):
-                row = by_id[segments[0].run_id]
-                yield row.time, Hit(row.summary, snippets)
 
 
 def _term(text: str) -> _Term:

@@ -15,7 +15,7 @@ from backtrail.jsontext import dumps, loads
 from backtrail.store.base import StoreUnavailableError
 from backtrail.store.clickhouse.connection import Connection
 from backtrail.store.clickhouse.schema import MIGRATIONS
-from backtrail.store.interface import Label, Sql, Store, Table, WordsOf, check_version
+from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, check_version
 from backtrail.store.labels import mark_for
 from backtrail.store.segments import Stored
 
@@ -111,13 +111,19 @@ class ClickHouseStore(Store):
         return Sql(f"{column} IN ?", [tuple(values)]) if values else Sql("0")
 
     def narrow(
-        self, labels: Sequence[Label], hints: Sequence[Label], words: Sequence[int], since: float | None
+        self, labels: Sequence[Label], hints: Sequence[Label], words: AnyWords, since: float | None
     ) -> list[Sql]:
         marks = [Sql(f"has(runs.marks, {mark_for(label)})") for label in labels]
-        return marks + [Sql(f"has(runs.words, {word})") for word in words]
+        choices = (" AND ".join(f"has(runs.words, {word})" for word in hashes) for hashes in words)
+        return marks + [Sql(f"({' OR '.join(choices)})")] * bool(words)
 
     def sample(self, one_in: int) -> Sql:
         return Sql("cityHash64(runs.time) % ? = 0", [one_in])
+
+    def tallied(self) -> tuple[Sql, Sql | None]:
+        from backtrail.store.clickhouse.days import tallied
+
+        return tallied(self, self._db)
 
     def query(self, sql: str) -> Table:
         from backtrail.store.clickhouse.user_queries import run_query
@@ -147,13 +153,17 @@ class ClickHouseStore(Store):
 
     def add_history(self, batch: str, cells: Sequence["Cell"]) -> None:
         """Adding the same batch again changes nothing."""
-        columns = ("batch", "day", "name", "dimension", "key", "metric", "bucket", "amount")
-        self._db.insert("history_cells", columns, [(batch, *c._replace(bucket=int(c.bucket))) for c in cells])
+        from backtrail.store.clickhouse.days import insert_cells
+
+        insert_cells(self._db, "history_cells", batch, cells)
 
     def reclaim(self, *, scrub: bool = False) -> None:
+        from backtrail.store.clickhouse.days import drop_stale_tallies
+
         self._finish_deleting()
         self._drop_abandoned_marks()
-        for table in _RUN_TABLES:
+        drop_stale_tallies(self._db)
+        for table in (*_RUN_TABLES, "day_cells"):
             self._db.command(f"ALTER TABLE {self._db.layout.local(table)} APPLY DELETED MASK")
         if scrub:
             self._wait_for_old_parts()

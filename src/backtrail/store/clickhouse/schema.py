@@ -84,6 +84,7 @@ _RUN_COLUMNS = """
         step Nullable(Int64)),
     labels Nested(kind LowCardinality(String), value String),
     marks Array(UInt64), words Array(UInt32) CODEC(ZSTD), segments UInt32, moved UInt8,
+    indexed_at DateTime64(6) DEFAULT now64(6),
     INDEX by_id id TYPE bloom_filter(0.001), INDEX by_version version TYPE minmax,
     INDEX by_mark marks TYPE bloom_filter(0.01), INDEX by_word words TYPE bloom_filter(0.01)"""
 
@@ -91,6 +92,7 @@ _LISTED = "FROM $.run_rows AS runs FINAL {} WHERE runs.origin NOT IN ('replay', 
 _VIEWS = {
     "segments": "SELECT * FROM $.hot_segments UNION ALL SELECT * FROM $.cold_segments",
     "history": "SELECT * FROM $.history_cells FINAL",
+    "tallies": "SELECT * FROM $.day_cells FINAL",
     "runs": f"""SELECT id, name, status, health, main_finding, origin, parent_run_id, session_id, user_id,
         toDateTime64(runs.started_at, 3, 'UTC') AS started_at, toDate32(runs.day * 86400, 'UTC') AS day,
         duration_ms, llm_calls, tool_calls, input_tokens, output_tokens, cost_usd, spent_usd, unpriced_steps,
@@ -147,14 +149,15 @@ def _tables(layout: Layout) -> Iterator[str]:
         rest="PARTITION BY day ORDER BY (time, id)",
         settings="index_granularity = 1024",
     )
-    yield from layout.table(
-        "history_cells",
-        "batch String, day Int32, name String, dimension String, key String, metric String, bucket Int32, "
-        "amount Float64",
-        keep="",
-        shard_by="batch",
-        rest="ORDER BY (dimension, day, name, key, metric, bucket, batch)",
-    )
+    for name in ("history_cells", "day_cells"):
+        yield from layout.table(
+            name,
+            "batch LowCardinality(String), day Int32, name LowCardinality(String), dimension LowCardinality(String), "
+            "key LowCardinality(String), metric LowCardinality(String), bucket Int32, amount Float64",
+            keep="",
+            shard_by="batch",
+            rest="ORDER BY (dimension, day, batch, name, key, metric, bucket)",
+        )
     for name, select in _VIEWS.items():
         yield layout.view(name, select)
 

@@ -10,7 +10,7 @@ import zstandard
 
 from backtrail.jsontext import dumps
 from backtrail.store.base import StoreUnwritableError
-from backtrail.store.interface import Label, Sql, Store, Table, WordsOf, storable
+from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, storable
 from backtrail.store.labels import word_for
 from backtrail.store.segments import Stored
 from backtrail.store.sqlite import bodies
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 
 class SqliteStore(Store):
-    live_tallies = True
-
     def __init__(self, home: Path) -> None:
         self._db = Database(home / "store.db")
 
@@ -98,13 +96,15 @@ class SqliteStore(Store):
         return Sql(f"{column} IN (SELECT value FROM json_each(?))", [dumps(list(values)).decode()])
 
     def narrow(
-        self, labels: Sequence[Label], hints: Sequence[Label], words: Sequence[int], since: float | None
+        self, labels: Sequence[Label], hints: Sequence[Label], words: AnyWords, since: float | None
     ) -> list[Sql]:
         # The word index finds candidates for every filter, so none needs an index of its own.
         has_label = "EXISTS (SELECT 1 FROM labels_of WHERE (run, kind, value) = (runs.key, ?, ?))"
         conditions = [Sql(has_label, label) for label in labels]
-        if hashes := [*words, *map(word_for, (*labels, *hints))]:
-            found, params = "SELECT rowid FROM words WHERE words MATCH ?", list[Any]([tokens(hashes)])
+        required = list(map(word_for, (*labels, *hints)))
+        if words or required:
+            match = " OR ".join(f"({tokens([*hashes, *required])})" for hashes in words or [()])
+            found, params = "SELECT rowid FROM words WHERE words MATCH ?", list[Any]([match])
             if since is not None:
                 found += (
                     " AND rowid >= (SELECT min(key) FROM run_rows INDEXED BY runs_by_time WHERE time >= ?)"
@@ -116,6 +116,9 @@ class SqliteStore(Store):
     def sample(self, one_in: int) -> Sql:
         # Keys count up, and a plain remainder could fall in step with agents that take turns.
         return Sql("runs.key * 2654435761 % 4294967296 < ?", [2**32 // one_in])
+
+    def tallied(self) -> tuple[Sql, Sql | None]:
+        return Sql("1"), None
 
     def query(self, sql: str) -> Table:
         from backtrail.store.sqlite.user_queries import run_query
