@@ -17,6 +17,8 @@ from backtrail.providers import PROTOCOLS
 from backtrail.settings import Settings
 
 _EVIDENCE_CHARS = 300
+_TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError")
+"""What frameworks raise at their limit of turns."""
 _MENTIONS_TOOLS = Phrase(
     r"\b(use|call|using|your|following)\b[^.\n]{0,40}\btools?\b|\bquery the\b",
     "(使用|调用|調用|呼叫).{0,20}工具|查询数据库|查詢資料庫",
@@ -131,6 +133,11 @@ class Case:
         """The tools of the last request that had any. Many transcripts leave them out."""
         prompts = (step.prompt for step in reversed(self.chat_steps) if step.prompt)
         return next((prompt.tools for prompt in prompts if prompt.tools), ())
+
+    @property
+    def hit_turn_limit(self) -> bool:
+        reasons = (note.attrs.get("reason") for note, _ in self.notes("agent.stopped"))
+        return "turn_limit" in reasons or bool(self.run.error and self.run.error.type in _TURN_LIMIT_ERRORS)
 
     @cached_property
     def has_tools(self) -> bool:

@@ -39,7 +39,7 @@ def reported_failure(result: Any) -> str | None:
 
     `result` is a step's output or a tool message's text, which may spell JSON.
     """
-    if isinstance(result, str) and result.startswith("{"):
+    if isinstance(result, str) and result[:_HEAD_CHARS].lstrip().startswith("{"):
         result = loads_or_text(result)
     if isinstance(result, dict):
         return _in_fields(result)
@@ -103,10 +103,12 @@ def _names_an_error(result: dict[str, Any]) -> bool:
 
 def _has_failed_status(result: dict[str, Any]) -> bool:
     """A record with an id whose status is `failed` is a good answer about something that failed."""
-    status = result.get("status")
-    if not isinstance(status, str) or status.lower() not in _FAILED_STATUSES:
-        return False
-    return status.lower() == "error" or not _is_record(result)
+    statuses = {
+        value.lower()
+        for key, value in result.items()
+        if key.lower().endswith("status") and isinstance(value, str)
+    }
+    return "error" in statuses or (not statuses.isdisjoint(_FAILED_STATUSES) and not _is_record(result))
 
 
 def _in_text(text: str) -> str | None:

@@ -7,8 +7,6 @@ from backtrail.analysis.context import largest_growth
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import count, duration, number, tokens
 
-TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError", "TurnLimitReached")
-"""What frameworks raise at their limit of turns."""
 _DEPARTURE = 1.25
 """How far above the 95th percentile of an agent's runs a run must be to be unusual."""
 
@@ -30,8 +28,7 @@ def _limit(setting: float, usual: float | None) -> tuple[float, str]:
 def _stops(case: Case) -> Iterator[Finding]:
     last = case.chat_steps[-1] if case.chat_steps else None
     error = case.run.error
-    stopped = any(note.attrs.get("reason") == "turn_limit" for note, _ in case.notes("agent.stopped"))
-    if stopped or (error and error.type in TURN_LIMIT_ERRORS):
+    if case.hit_turn_limit:
         yield case.finding(
             "turn_limit",
             "high",

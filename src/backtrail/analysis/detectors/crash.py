@@ -35,7 +35,11 @@ def detect(case: Case) -> Iterator[Finding]:
 def _was_stopped(case: Case) -> bool:
     """A limit that stops the agent has a finding of its own."""
     budget_stops = (note.attrs.get("stopped") for note, _ in case.notes("budget.exceeded"))
-    return any(budget_stops) or (bool(case.notes("agent.stopped")) and case.run.error is None)
+    return (
+        any(budget_stops)
+        or case.hit_turn_limit
+        or (bool(case.notes("agent.stopped")) and case.run.error is None)
+    )
 
 
 def _source_of_error(case: Case) -> Step | None:

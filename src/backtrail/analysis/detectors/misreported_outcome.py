@@ -14,7 +14,7 @@ from backtrail.model.formatting import number
 from backtrail.model.run import Line, Step
 
 _QUOTES_CHARGE = Phrase(
-    r"\b(charge|pay|bill|cost|total|difference)", "扣|支付|费用|費用|共计|共計|合计|合計|差[价價]"
+    r"\b(charge|pay\b|bill|cost|total|difference)", "扣|支付|费用|費用|共计|共計|合计|合計|差[价價]"
 )
 _REPORTS_CHARGE = Phrase(r"\b(charged|paid|billed)\b", "已.{0,8}(扣|支付|收取)")
 _REFUNDS = Phrase(r"\b(refund|credited)", "退款|退回")
