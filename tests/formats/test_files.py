@@ -28,8 +28,9 @@ PRETTY = json.dumps(CHAT, indent=2, ensure_ascii=False)
         f"[\n{LINE}\n]".encode(),
         "\n".join(map(json.dumps, CHAT)).encode(),
         gzip.compress(PRETTY.encode()),
+        json.dumps({"messages": CHAT, "reward": float("nan")}).encode(),
     ],
-    ids=["line", "bom", "utf-16", "blank lines", "list", "a message a line", "gzip"],
+    ids=["line", "bom", "utf-16", "blank lines", "list", "a message a line", "gzip", "nan"],
 )
 def test_every_way_of_saving_gives_the_same_run(read, problems, data):
     [run] = read(data)

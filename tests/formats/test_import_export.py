@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from backtrail.assemble import assemble
+from backtrail.errors import BacktrailError
 from backtrail.formats import jsonl
 from backtrail.model.events import HEADER_LINE, Event, as_body, encode_events
 from tests.support.model_server import Say
@@ -111,9 +112,18 @@ def test_import_redacts_keeps_the_good_and_adds_nothing_twice(project):
 
 
 def test_a_malformed_run_is_named_and_never_stored(project):
-    (project.path / "bad.jsonl").write_bytes(export(Event(1, "ab", "", "", None, "content", {"first": 0})))
+    (project.path / "bad.jsonl").write_bytes(
+        export(Event(1, "ab", "", "", None, "content", {"table": "t", "first": 0}))
+    )
     assert "Skipped run ab" in project.cli("import", "bad.jsonl", code=2).stderr
     assert project.json("ls") == []
+
+
+def test_content_numbered_in_the_billions_is_refused(read):
+    with pytest.raises(BacktrailError, match="numbered past"):
+        read(
+            export(Event(1, "ab", "", "", None, "content", {"table": "t", "first": 10**10}, {}, as_body([])))
+        )
 
 
 def test_ids_from_a_file_are_made_harmless(read):

@@ -43,6 +43,11 @@ def test_parents_that_form_a_circle_still_open(read):
     assert [part.parent_id for part in (*run.spans, *run.steps)].count(None) == 2
 
 
+def test_an_agent_that_speaks_in_messages_has_words_for_its_input_and_answer(read):
+    [run] = read(traces(span(1, None, HELLO | {"gen_ai.operation.name": "invoke_agent"})))
+    assert (run.input, run.answer) == ("hi", "hello")
+
+
 def test_a_vercel_parent_adds_no_tokens(read):
     parent = {"ai.operationId": "ai.generateText", "ai.usage.promptTokens": 20, "ai.model.id": "gpt-4o"}
     [run] = read(traces(span(1, None, parent, at=(1, 9)), span(2, 1, HELLO), span(3, 1, HELLO)))

@@ -82,7 +82,7 @@ BAD_BODIES = {
     "not protobuf": (lambda: b"\n\xff\xff", PROTOBUF, 400),
     "not gzip": (lambda: b"{}", JSON | GZIP, 400),
     "cut deflate": (lambda: zlib.compress(b"{}")[:-3], JSON | {"content-encoding": "deflate"}, 400),
-    "deep json": (lambda: gzip.compress(b"[" * 2**22), JSON | GZIP, 400),
+    "deep json": (lambda: gzip.compress(b"[" * 2**20), JSON | GZIP, 400),
     "deep protobuf": (lambda: nested_protobuf(500), PROTOBUF, 400),
     "bomb": (lambda: gzip.compress(b" " * 2**24, 1) * 64, JSON | GZIP, 413),
     "tiny json values": (lambda: gzip.compress(b"[" + b"{}," * 2**22, 1), JSON | GZIP, 413),

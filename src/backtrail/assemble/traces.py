@@ -5,6 +5,7 @@ events become those that a recording would have had: one step for each call, one
 an end. The stored events are left as they are, so a late span simply changes the outcome.
 """
 
+from collections import defaultdict
 from operator import attrgetter
 from typing import Any
 
@@ -68,21 +69,22 @@ def _count_calls_once(tree: SpanTree) -> None:
     """Wrappers repeat the tokens of the calls inside them, and two instrumentors each report a call."""
     _merge_twins(tree)
     # From the leaves up: the calls that a span only passes on, and the last model call anywhere below it.
-    passed_on: dict[Node, list[Node]] = {}
+    passed_on: dict[tuple[Node, str], list[Node]] = defaultdict(list)
     last_call: dict[Node, Node] = {}
     counted: set[Node] = set()
     for node in reversed(tree.from_the_top()):
-        inner = passed_on.get(node, [])
-        _absorb(tree, node, [call for call in inner if call.kind == node.kind])
+        _absorb(tree, node, passed_on[node, node.kind])
         if node.kind == "llm":
             last_call[node] = node
         elif node.kind in ("span", "agent") and _has_tokens(node) and node not in counted:
             last_call[node] = _hand_down_tokens(tree, node, last_call.get(node))
-        if node.kind == "tool" and node.end and _has_tokens(node):
+        elif node.kind == "tool" and node.end and _has_tokens(node):
             node.end = replace(node.end, metrics={})
         if parent := node.parent:
-            calls = [node] if node.kind in ("llm", "tool") else inner if node.kind == "span" else []
-            passed_on.setdefault(parent, []).extend(calls[:2])
+            for kind in ("llm", "tool"):
+                # It only matters whether there is one or more, and this keeps a deep trace linear.
+                calls = passed_on[node, kind][:2] if node.kind == "span" else [node] * (node.kind == kind)
+                passed_on[parent, kind] += calls
             if node in last_call:
                 last_call.setdefault(parent, last_call[node])
                 if node in counted or _has_tokens(last_call[node]):
@@ -148,7 +150,7 @@ def _has_tokens(node: Node) -> bool:
 
 
 def _request_size(node: Node) -> tuple[int, int]:
-    messages = (node.start.read_body() or {}).get("messages", []) if node.kind == "llm" else []
+    messages: Any = (node.start.read_body() or {}).get("messages", []) if node.kind == "llm" else []
     count = (
         sum(stop - start for start, stop in messages["ranges"]) if is_reference(messages) else len(messages)
     )

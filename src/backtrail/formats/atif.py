@@ -73,7 +73,7 @@ _READ_KEYS = ("steps", "agent", "session_id", "subagent_trajectories")
 def read(document: dict[str, Any], intake: Intake) -> list[list[Event]]:
     # Redacted first, because the run's id is its hash.
     document = intake.redact(document)
-    trajectory = msgspec.convert(document, _Trajectory)
+    trajectory = msgspec.convert(document, _Trajectory, strict=False)
     trace_id = digest(canonical(document), 32)
     run, root = RunBuilder(trace_id[:16], trace_id), trace_id[16:]
     labels = {

@@ -1,5 +1,6 @@
 """How large and how deep outside data may be. Each check costs far less than parsing would."""
 
+import json
 from itertools import accumulate
 from typing import Any
 
@@ -28,7 +29,16 @@ class TooLargeError(BacktrailError):
 def parse_json(data: bytes) -> Any:
     """The value that `data` spells, or `ValueError`."""
     check_depth(data)
-    return loads(data)
+    try:
+        return loads(data)
+    except ValueError as error:
+        if b"NaN" not in data and b"Infinity" not in data:
+            raise
+        # Python's own `json` writes these two, though they are not JSON. They become text.
+        try:
+            return loads(json.dumps(json.loads(data, parse_constant=str)))
+        except ValueError:
+            raise error from None
 
 
 def embedded(value: Any) -> Any:
@@ -64,7 +74,5 @@ def check_parts(data: bytes, *, is_json: bool) -> None:
     """
     if len(data) <= MAX_PARTS:
         return
-    if is_json:
-        check_depth(data)
     if len(data.translate(None, _NOT_JSON_MARKS if is_json else _NOT_SMALL)) > MAX_PARTS:
         raise TooLargeError(f"it has over {MAX_PARTS:,} parts")

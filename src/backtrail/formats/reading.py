@@ -35,6 +35,7 @@ class _Format(NamedTuple):
 _FORMATS = [
     _Format(frozenset(keys.split()), f"backtrail.formats.{module}", whole)
     for keys, module, whole in (
+        ("messages", "transcripts", True),
         ("resourceSpans", "traces.otlp", False),
         ("resourceLogs", "traces.otlp", False),
         ("resource_spans", "traces.otlp", False),
@@ -43,7 +44,6 @@ _FORMATS = [
         ("trace", "traces.langfuse", False),
         ("traceId startTime type", "traces.langfuse", False),
         ("schema_version steps", "atif", True),
-        ("messages", "transcripts", True),
     )
 ]
 

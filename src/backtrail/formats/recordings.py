@@ -9,7 +9,7 @@ from backtrail.formats.intake import MALFORMED, Intake, safe_id
 from backtrail.formats.limits import check_depth
 from backtrail.model.events import Event, check_header, decode_event
 
-_MAX_PIECE_NUMBER = 1_000_000
+_MAX_PIECES = 5_000_000
 _LAST_SECOND = 253_402_128_000
 """Near the end of the year 9999, after which no date can be shown."""
 _is_type = re.compile(r"[a-z][a-z0-9_.]{0,63}").fullmatch
@@ -20,18 +20,30 @@ def is_header(line: bytes) -> bool:
 
 
 def read(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[list[Event]]:
-    started: set[str] = set()
+    tables: dict[str, dict[str, int]] = {}
     for run_id, group in groupby(_events(lines, intake), key=attrgetter("run_id")):
         events = list(group)
-        if run_id not in started and not any(event.type == "run.start" for event in events):
+        if run_id not in tables and not any(event.type == "run.start" for event in events):
             # The start is what marks a run as imported, so a file cannot be allowed to leave it out.
             first = events[0]
             events.insert(0, Event(first.ts, run_id, first.trace_id, "", None, "run.start", {}))
-        started.add(run_id)
         try:
+            _check_numbering(events, tables.setdefault(run_id, {}))
             yield intake.admit(events)
         except MALFORMED as error:
             intake.report(f"run {run_id}", str(error))
+
+
+def _check_numbering(events: list[Event], tables: dict[str, int]) -> None:
+    """A table is as long as its highest number, which a few bytes could make billions."""
+    for event in events:
+        if event.type == "content":
+            name, first = event.attrs.get("table"), event.attrs.get("first")
+            if type(name) is not str or type(first) is not int or first < 0:
+                raise ValueError("its content has no valid table and number")
+            tables[name] = max(first, tables.get(name, 0))
+    if sum(tables.values()) > _MAX_PIECES:
+        raise ValueError(f"its content is numbered past {_MAX_PIECES:,}")
 
 
 def _events(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[Event]:
@@ -59,10 +71,6 @@ def _event(line: bytes) -> Event:
         raise ValueError("the event's type is not a dotted name")
     if not 0 <= event.ts < _LAST_SECOND:
         raise ValueError("the event's time is not in seconds since 1970")
-    if event.type == "content":
-        first = event.attrs.get("first")
-        if type(first) is not int or not 0 <= first < _MAX_PIECE_NUMBER:
-            raise ValueError("the content has no valid number")
     event.run_id = safe_id(event.run_id)
     event.trace_id = event.trace_id and safe_id(event.trace_id, 32)
     event.span_id = event.span_id and safe_id(event.span_id)

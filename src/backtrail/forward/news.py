@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from backtrail.model.events import CALL_EVENTS, Event
-from backtrail.model.run import Origin, Run, Score, Step
+from backtrail.model.run import Origin, Run, Score, Span, Step
 
 FORWARDED: tuple[Origin, ...] = ("recorded", "received", "fork", "eval")
 _ENDS = {"span.end", "span.error", "degrade.used", *CALL_EVENTS["llm"][1:], *CALL_EVENTS["tool"][1:]}
@@ -17,7 +17,8 @@ def completed_by(new: list[Event], run: Run) -> Callable[[Any], bool]:
     types = {event.type for event in new}
     is_received = "from_spans" in run.attrs
     if is_received:
-        top = next((part for part in (*run.spans, *run.steps) if part.parent_id is None), None)
+        parts: list[Span | Step] = [*run.spans, *run.steps]
+        top = next((part for part in parts if part.parent_id is None), None)
         run_ended = "partial" not in run.attrs and top is not None and top.id in ended
     else:
         run_ended = "run.end" in types or ("journal.closed" in types and run.status == "crashed")

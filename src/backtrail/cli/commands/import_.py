@@ -50,7 +50,7 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
                 print_json({"id": run_id, "file": click.format_filename(path), "outcome": outcome})
         else:
             click.echo(harmless(f"{click.format_filename(path)}: {_summary(runs)}"))
-    workspace.sync()
+    _index(workspace)
     if problems:
         sys.exit(BacktrailError.exit_code)
 
@@ -76,6 +76,19 @@ def _with_progress(batches: Iterable["Batch"], file: IO[bytes]) -> Iterator["Bat
             advance(read_kb - done_kb)
             done_kb = read_kb
             yield batch
+
+
+def _index(workspace: "Workspace") -> None:
+    """Now, so that the next `ls` or `search` is quick."""
+    if waiting := workspace.sync(within_s=1):
+        from backtrail.terminal.progress import progress
+
+        with progress("indexing", waiting) as advance:
+            while waiting:
+                before, waiting = waiting, workspace.sync(within_s=1)
+                if waiting >= before:
+                    return
+                advance(before - waiting)
 
 
 def _summary(runs: dict[str, str]) -> str:

@@ -15,6 +15,7 @@ from backtrail.formats.traces.model_call import CallReader, finish_reason, messa
 from backtrail.formats.traces.span import Attributes, ForeignSpan, LogRecord, Moment
 from backtrail.jsontext import as_text, dumps, loads_or_text
 from backtrail.model.events import CALL_EVENTS, CallEvents, Event
+from backtrail.model.messages import Role
 
 _SPAN_EVENTS = CallEvents("span.start", "span.end", "span.error")
 _ERROR_STATUSES = ("timeout", "cancelled")
@@ -209,7 +210,20 @@ def _group(span: ForeignSpan, kind: str) -> tuple[dict[str, Any], Any, Any]:
     attributes = span.attributes
     name = (kind == "agent" and take_text(attributes, names.AGENT_NAME)) or span.name
     labels = {"name": name, "kind": kind} | _present(model=take_text(attributes, names.MODEL))
-    return labels, _take_value(attributes, names.INPUT), _take_value(attributes, names.OUTPUT)
+    given, result = _take_value(attributes, names.INPUT), _take_value(attributes, names.OUTPUT)
+    if kind == "agent":
+        given, result = _in_words(given, "user", attributes), _in_words(result, "assistant", attributes)
+    return labels, given, result
+
+
+def _in_words(value: Any, role: Role, attributes: Attributes) -> Any:
+    """An agent that takes and gives messages was asked, and answered, the last words in them."""
+    listed = value.get("messages") if isinstance(value, dict) else value
+    match listed:
+        case [*_, {"role": str()}] if (last := read_messages(listed, role)[-1]).role == role and last.text:
+            attributes["input" if role == "user" else "output"] = as_text(value)
+            return last.text
+    return value
 
 
 def _take_value(attributes: Attributes, keys: tuple[str, ...]) -> Any:

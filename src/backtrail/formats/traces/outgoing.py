@@ -27,7 +27,8 @@ def spans_of(
 ) -> Iterator[ForeignSpan]:
     """The spans of the run itself, its groups, its steps and its scores, as far as each is `wanted`."""
     writer = _Writer(run)
-    for part in (*([run] if writer.needs_root else []), *run.spans, *run.steps):
+    parts: list[Run | Span | Step] = [*[run] * writer.needs_root, *run.spans, *run.steps]
+    for part in parts:
         is_root = part is run or part.id == writer.root_id
         if wanted(run if is_root else part):
             span = writer.span(part)
