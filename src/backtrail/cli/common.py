@@ -1,15 +1,38 @@
 """What the commands share."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from backtrail.errors import BacktrailError
+
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from backtrail.workspace import Workspace
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print strict JSON, one object per line.")
-run_argument = click.argument("ref", metavar="RUN", default="last")
+
+
+def complete_run(_context: click.Context, _parameter: click.Parameter, typed: str) -> "list[CompletionItem]":
+    """The latest runs, for the shell's completion."""
+    from click.shell_completion import CompletionItem
+
+    from backtrail.model.formatting import short_id
+    from backtrail.settings import load_settings
+    from backtrail.store.base import RunQuery
+    from backtrail.workspace import Workspace
+
+    with suppress(BacktrailError), Workspace(load_settings()) as workspace:
+        refs = ["last", *(short_id(run.id) for run in workspace.summaries(RunQuery(limit=20)))]
+        if matching := [CompletionItem(ref) for ref in refs if ref.startswith(typed)]:
+            return matching
+    return [CompletionItem(typed, type="file")]
+
+
+run_argument = click.argument("ref", metavar="RUN", default="last", shell_complete=complete_run)
 
 
 def open_workspace() -> "Workspace":
