@@ -31,7 +31,7 @@ def is_held_back(request: Request) -> bool:
     if not request.is_upload:
         return False
     # Not `current_scope`: an upload alone must not start a run.
-    scope = enclosing_scope() or (process.active and process.active._root)
+    scope = enclosing_scope() or (process.active and process.active.started_root)
     return scope.recorder.offline if scope else False
 
 

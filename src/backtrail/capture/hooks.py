@@ -23,7 +23,7 @@ def hook(owner: Any, name: str) -> Callable[[Callable[..., Proceed | None]], Non
     run is marked and the call goes ahead unrecorded.
     """
     function = getattr(owner, name)
-    library = (getattr(owner, "__module__", None) or owner.__name__).partition(".")[0]
+    module = getattr(owner, "__module__", None) or owner.__name__
 
     def apply(adapt: Callable[..., Proceed | None]) -> None:
         def adapted(*args: Any, **kwargs: Any) -> Any:
@@ -33,7 +33,7 @@ def hook(owner: Any, name: str) -> Callable[[Callable[..., Proceed | None]], Non
                 try:
                     proceed = adapt(scope, original, *args, **kwargs)
                 except Exception as error:
-                    unfit.mark_run(scope.recorder, unfit.misfit(library, error))
+                    unfit.mark_run(scope.recorder, unfit.misfit(module, error))
             return (proceed or original)()
 
         async def adapted_async(*args: Any, **kwargs: Any) -> Any:

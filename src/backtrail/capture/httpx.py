@@ -154,14 +154,17 @@ class _Body:
 
 
 class _Served:
+    """Like a connection, it goes on where it left off: SDKs iterate a body again to drain it."""
+
     def __init__(self, response: WireResponse) -> None:
-        self._response = response
+        self._chunks = served_chunks(response)
+        self._async_chunks = served_chunks_async(response)
 
     def __iter__(self) -> Iterator[bytes]:
-        return served_chunks(self._response)
+        return self._chunks
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return served_chunks_async(self._response)
+        return self._async_chunks
 
     def close(self) -> None: ...
 

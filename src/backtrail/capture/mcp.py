@@ -20,8 +20,13 @@ _SERVED = ("tools/list", "resources/", "prompts/", "completion/", "logging/", "p
 
 
 class _McpStep(ToolStep):
+    """Keeps a result as the JSON that the server sent, which reads better than the SDK's classes."""
+
     def end(self, result: Any, *labels: Any) -> None:
+        result = _as_result(result)
         self.failure = _failure_in(result)
+        if type(result).__name__ == "CallToolResult":
+            result = result.model_dump(by_alias=True, mode="json", exclude_unset=True)
         super().end(result, *labels)
 
 
@@ -51,7 +56,12 @@ def _call_tool(
             else original()
         )
 
-    return partial(_McpStep(scope, name, arguments or {}, fit=_as_result).run_async, perform)
+    step = _McpStep(scope, name, arguments or {})
+
+    async def call() -> Any:
+        return _as_result(await step.run_async(perform))
+
+    return call
 
 
 async def _pass_on(outer: ToolStep, original: Original) -> Any:
@@ -79,6 +89,7 @@ def _failure_in(result: Any) -> str | None:
 
 
 def _as_result(value: Any) -> Any:
+    """The SDK's result, from itself, from its JSON, or from a plain value that stands in for it."""
     types = sys.modules["mcp.types"]
     if isinstance(value, types.Result):
         return value

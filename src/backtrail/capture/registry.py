@@ -48,14 +48,18 @@ def install_hooks() -> None:
         when_imported(integration.trigger, partial(_install, integration))
 
 
+def apply(integration: Integration, module: ModuleType) -> None:
+    importlib.import_module(f"backtrail.capture.{integration.adapter}").install(module)
+
+
 def _install(integration: Integration, module: ModuleType) -> None:
     try:
-        importlib.import_module(f"backtrail.capture.{integration.adapter}").install(module)
+        apply(integration, module)
     except Exception as error:
         from backtrail.capture import unfit
 
-        library = integration.trigger.partition(".")[0]
         if integration.holds_back:
-            unfit.mark_every_run(unfit.misfit(library, error))
+            # Some of its hooks may be in place, but a replay needs them all.
+            unfit.mark_every_run(unfit.misfit(integration.trigger, error))
         else:
-            warn_once(f"This version of {library} cannot be hooked ({error}).")
+            warn_once(f"This version of {integration.trigger} cannot be hooked ({unfit.cause_of(error)}).")

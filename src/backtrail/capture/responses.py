@@ -91,8 +91,7 @@ def _read(protocol: Protocol, response: WireResponse) -> tuple[Reply | None, byt
     """The reply, a finished stream in one piece, and the numbers. Nothing, if the body is malformed."""
     try:
         body = protocol.body_of(response)
-        # Converting checks the types, so that no reader ever meets a count that is a string.
-        reply = msgspec.convert(msgspec.to_builtins(protocol.read_reply(body)), Reply)
+        reply = protocol.read_reply(body)
         metrics = msgspec.to_builtins(reply.usage)
         if response.streamed and (first_token_ms := _first_token_ms(protocol, response)) is not None:
             metrics["first_token_ms"] = first_token_ms
@@ -105,7 +104,7 @@ def _first_token_ms(protocol: Protocol, response: WireResponse) -> float | None:
     """When the first text, reasoning or call came. Streams open with events that hold none."""
     for frame in response.frames:
         if isinstance(payload := frame.payload(), dict):
-            message = protocol.read_reply(protocol.join([payload])).message
+            message = protocol.parse_reply(protocol.join([payload])).message
             if message.text or message.reasoning or message.tool_calls or message.media:
                 return frame.ms
     return None

@@ -36,12 +36,17 @@ class _Marked(Director):
         raise Unfit(self.reason) from None
 
 
-def misfit(library: str, error: Exception) -> str:
-    # Only an AttributeError's text is sure to quote none of the program's data.
-    cause = str(error) if isinstance(error, AttributeError) else type(error).__name__
+def cause_of(error: Exception) -> str:
+    """Not the error's text, which may quote the program's data."""
+    missing = error.name if isinstance(error, AttributeError | ImportError) else None
+    return f"it has no {missing}" if missing else type(error).__name__
+
+
+def misfit(module: str, error: Exception) -> str:
+    library = "google.genai" if module.startswith("google.") else module.partition(".")[0]
     return (
-        f"This version of {library} cannot be hooked ({cause}), so its calls cannot be held back in a "
-        "replay. Upgrade Backtrail, or install a version that `backtrail doctor` lists as tested."
+        f"This version of {library} cannot be hooked ({cause_of(error)}), so a replay could not hold its "
+        "calls back. Upgrade Backtrail, or install the version that `backtrail doctor` lists as tested."
     )
 
 
@@ -60,7 +65,7 @@ def mark_every_run(reason: str) -> None:
     warn_once(reason)
     if process.active:
         process.active.on_run.append(partial(mark_run, reason=reason))
-    for scope in (context.enclosing_scope(), process.active and process.active._root):
+    for scope in (context.enclosing_scope(), process.active and process.active.started_root):
         if scope:
             mark_run(scope.recorder, reason)
 

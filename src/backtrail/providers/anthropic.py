@@ -61,7 +61,7 @@ class AnthropicMessages(Protocol):
         name = item.get("name") or item.get("type", "")
         return [ToolSchema(name, item.get("description") or "", item.get("input_schema"))]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         reason = body.get("stop_reason")
         return Reply(
             # Text comes in several blocks where it has citations, and these run on.

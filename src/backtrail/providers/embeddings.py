@@ -28,7 +28,7 @@ class OpenAIEmbeddings(_Embeddings):
     def read_messages(self, field: str, item: Any) -> list[Message]:
         return [Message("user", as_text(item))]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         usage = body.get("usage") or {}
         vectors = [item["embedding"] for item in body.get("data") or ()]
         return _reply(body, vectors, usage.get("prompt_tokens", usage.get("total_tokens")))
@@ -42,7 +42,7 @@ class GeminiEmbeddings(_Embeddings):
     def read_messages(self, field: str, item: Any) -> list[Message]:
         return gemini.read_content(item if field == "content" else item["content"])
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         items = [body["embedding"]] if "embedding" in body else body.get("embeddings") or []
         tokens = gemini.read_usage(body.get("usageMetadata") or {}).input_tokens
         return _reply(body, [item["values"] for item in items], tokens)

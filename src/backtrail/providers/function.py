@@ -22,7 +22,7 @@ class Function(Protocol):
     def read_tools(self, item: Any) -> list[ToolSchema]:
         return [read_tool(item)]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         return read_completion(body)
 
     def read_result(self, result: Any) -> Reply:

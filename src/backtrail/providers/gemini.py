@@ -59,7 +59,7 @@ class Gemini(Protocol):
             for f in functions
         ] + [ToolSchema(name) for name in tools]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         candidate = (body.get("candidates") or [{}])[0]
         parts = [part for part in _read_parts(candidate.get("content") or {}) if part.role != "tool"]
         message = merged("assistant", parts, separator="")

@@ -17,5 +17,5 @@ class Native(Protocol):
     def read_tools(self, item: Any) -> list[ToolSchema]:
         return [msgspec.convert(item, ToolSchema)]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         return msgspec.convert(body, Reply)

@@ -26,7 +26,7 @@ class OpenAIChat(Protocol):
     def read_tools(self, item: Any) -> list[ToolSchema]:
         return [read_tool(item)]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         return read_completion(body)
 
     def read_params(self, params: Json) -> Json:

@@ -38,7 +38,7 @@ class OpenAIResponses(Protocol):
     def read_tools(self, item: Any) -> list[ToolSchema]:
         return [read_tool(tool) for tool in (item["tools"] if item.get("type") == "namespace" else [item])]
 
-    def read_reply(self, body: Json) -> Reply:
+    def parse_reply(self, body: Json) -> Reply:
         parts = [part for item in body.get("output") or () if (part := read_item(item))]
         message = merged("assistant", (part for part in parts if part.role == "assistant"))
         usage = body.get("usage") or {}

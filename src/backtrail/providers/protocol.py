@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps, loads
 from backtrail.model.messages import Message, Reply, ToolSchema
@@ -39,8 +41,13 @@ class Protocol(ABC):
         """The schemas in one item of the tools field."""
 
     @abstractmethod
+    def parse_reply(self, body: Json) -> Reply:
+        """What `read_reply` gives, with each field as the provider sent it."""
+
     def read_reply(self, body: Json) -> Reply:
         """A plain response body, or what `join` made of a stream. It may be an error's body."""
+        # Checked, so that no reader meets a count that is text. Some hosts do send "20" or 20.0.
+        return msgspec.convert(msgspec.to_builtins(self.parse_reply(body)), Reply, strict=False)
 
     def read_params(self, params: Json) -> Json:
         """The request's other fields, with `temperature`, `seed` and `max_tokens` under those names."""

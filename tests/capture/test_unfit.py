@@ -1,0 +1,87 @@
+"""A library that no longer fits never breaks the program, and never lets a replay run tools for real."""
+
+import pytest
+
+from tests.support.model_server import Response
+
+# Stand-ins for future versions of google-genai, whose hooks are the smallest.
+FITS = """
+    def invoke_function_from_dict_args(args, function):
+        return function(**args)
+
+    async def invoke_function_from_dict_args_async(args, function):
+        return await function(**args)
+
+    def invoke(function):
+        return invoke_function_from_dict_args({"city": "Paris"}, function)
+"""
+VERSIONS = {
+    "renamed": FITS.replace("invoke_function_from_dict_args", "call"),
+    "half renamed": FITS.replace("invoke_function_from_dict_args_async", "call"),
+    "new signature": FITS.replace("(args, function)", "(args, function, *, strict)").replace(
+        '"Paris"}, function)', '"Paris"}, function, strict=True)'
+    ),
+}
+AGENT = """
+    import sys, types
+
+    def weather(city):
+        open("ran.log", "a").write("x")
+        return f"sunny in {city}"
+
+    for name in ("google", "google.genai"):
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = ["."]
+    from google.genai._extra_utils import invoke
+    print(invoke(weather))
+"""
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_program_runs_and_its_run_is_not_replayed(project, version):
+    project.write("_extra_utils.py", VERSIONS[version])
+    recorded = project.record(AGENT)
+    assert recorded.stdout == "sunny in Paris\n"
+    assert "cannot be hooked" in recorded.stderr
+    assert "cannot be hooked" in project.cli("replay", "last", code=3).stderr
+    assert (project.path / "ran.log").read_text() == "x"
+
+
+@pytest.mark.parametrize("version", ["renamed", "new signature"])
+def test_a_replay_after_an_upgrade_stops_before_the_tool_runs(project, version):
+    project.write("_extra_utils.py", FITS)
+    project.record(AGENT)
+    assert project.cli("replay", "last").stdout == "sunny in Paris\n"
+    project.write("_extra_utils.py", VERSIONS[version])
+    assert "cannot be hooked" in project.cli("replay", "last", code=3).stderr
+    assert (project.path / "ran.log").read_text() == "x"
+
+
+def test_every_later_run_of_a_service_is_marked(project):
+    project.write("_extra_utils.py", VERSIONS["renamed"])
+    start = "\n    import backtrail\n    backtrail.init()"
+    calls = AGENT.replace(
+        "print(invoke(weather))", "[backtrail.agent(lambda: invoke(weather))() for _ in range(2)]"
+    )
+    assert project.python(project.write("agent.py", start + calls)).stderr.count("cannot be hooked") == 1
+    assert [project.load(ref).obstacles[0].kind for ref in ("last", "last~1")] == ["unfit", "unfit"]
+
+
+def test_a_package_of_the_users_own_called_agents_is_left_alone(project):
+    project.write("agents.py", "name = 'mine'")
+    assert "hooked" not in project.record("import agents").stderr
+    assert project.load().obstacles == []
+
+
+@pytest.mark.parametrize(("path", "obstacles"), [("/v1/realtime", ["unfit"]), ("/dashboard", [])])
+def test_a_websocket_to_a_model_is_reported(project, server, path, obstacles):
+    server.answer = lambda request: Response({}, 403)
+    project.record(f"""
+        import os, websockets.sync.client
+        url = os.environ["SERVER_URL"].replace("http", "ws") + "{path}"
+        try:
+            websockets.sync.client.connect(url, proxy=None)
+        except websockets.InvalidStatus:
+            pass
+    """)
+    assert [obstacle.kind for obstacle in project.load().obstacles] == obstacles

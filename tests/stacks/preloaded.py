@@ -1,0 +1,95 @@
+"""A Python that has imported a stack once, and forks for each program that is run in it.
+
+Frameworks take seconds to import, and the matrix runs each of them dozens of times.
+
+    python preloaded.py serve SOCKET MODULE...     start the server
+    python -S preloaded.py run SOCKET ARGS...      like `python ARGS...`, with the caller's streams
+"""
+
+import marshal
+import os
+import socket
+import sys
+
+
+def run(address, *argv):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(address)
+        socket.send_fds(server, [b"!"], [0, 1, 2])
+        server.sendall(marshal.dumps((argv, dict(os.environ), os.getcwd())))
+        server.shutdown(socket.SHUT_WR)
+        sys.exit(int(server.recv(16)))
+
+
+def serve(address, *modules):
+    import gc
+    import importlib
+    import select
+    import signal
+
+    for module in modules:
+        importlib.import_module(module)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        print("ready", flush=True)
+        # Standard input closes when the tests end, however they end.
+        while listener in select.select([listener, sys.stdin], [], [])[0]:
+            with listener.accept()[0] as client:
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    _attend(client)
+
+
+def _attend(client):
+    streams = socket.recv_fds(client, 1, 3)[1]
+    argv, environment, folder = marshal.loads(client.makefile("rb").read())
+    if (child := os.fork()) == 0:
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        # The old object remembers whether its old file could seek.
+        sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", closefd=False)
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment)
+        os._exit(_be_python(list(argv)))
+    for stream in streams:
+        os.close(stream)
+    client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os._exit(0)
+
+
+def _be_python(argv):
+    import atexit
+    import runpy
+    import threading
+    import time
+
+    from backtrail import startup
+
+    if offset_s := float(os.environ.get("CLOCK_OFFSET_S", 0)):
+        clock = time.time
+        time.time = lambda: clock() + offset_s
+    code = 0
+    try:
+        startup.start()
+        if argv[0] == "-m":
+            sys.argv = argv[1:]
+            runpy.run_module(argv[1], run_name="__main__")
+        else:
+            sys.argv = argv
+            runpy.run_path(argv[0], run_name="__main__")
+    except SystemExit as ending:
+        code = ending.code or 0
+    except BaseException as error:
+        sys.last_value, code = error, 1
+        sys.excepthook(type(error), error, error.__traceback__)
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    return code
+
+
+if __name__ == "__main__":
+    {"run": run, "serve": serve}[sys.argv[1]](*sys.argv[2:])
