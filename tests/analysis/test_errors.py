@@ -113,6 +113,6 @@ def test_a_dead_process_names_the_open_step():
 
 
 def test_the_output_of_code_in_a_message_is_charged_to_that_message():
-    ran = say("```python\nimport x\n```", "coder") + [{"role": "tool", "content": "exit code: 1"}]
+    ran = [*say("```python\nimport x\n```", "coder"), {"role": "tool", "content": "exit code: 1"}]
     diagnosis = why(ASK, say("A plan.", "lead"), ran, say("It is 5.", "lead"))
     assert (only(diagnosis, "tool_error").step, diagnosis.suspects[0].message_index) == (2, 2)

@@ -98,6 +98,8 @@ def test_figures_with_no_look_up():
     turns = user("What were sales last quarter?"), say("Sales were 48,213 units.")
     assert kinds(why(*turns, tools=[QUERY])) == {"no_lookup": "high"}
     assert why(*turns).findings == []
+    assert why(user("收入多少？"), say("12.8万元"), tools=[QUERY]).health == "unhealthy"
+    assert why(user("A usual tip?"), say("It is 18%."), tools=[tool("weather")]).health == "healthy"
     assert why(user("How high is Everest?"), say("8,849 metres."), tools=[QUERY]).health == "healthy"
 
 

@@ -56,6 +56,10 @@ def test_a_model_that_repeats_itself_is_a_loop():
     [
         pytest.param([call("job_status", {}, {"done": f"{n}%"}) for n in (10, 40, 90)], id="polling moves"),
         pytest.param([call("job_status", {}, s) for s in ["pending"] * 4 + ["done"]], id="polling ends"),
+        pytest.param(
+            [call("sleep", {"s": 5}, "ok") + call("job_status", {}, s) for s in ["pending"] * 4 + ["done"]],
+            id="polling with pauses",
+        ),
         pytest.param([call("list_rows", {"page": n}, [n]) for n in range(5)], id="paging"),
         pytest.param([call("next_page", {}, [n]) for n in range(5)], id="paging by a cursor"),
         pytest.param([call("search", {"q": f"flights on May {n}"}, []) for n in (1, 2, 3)], id="other dates"),

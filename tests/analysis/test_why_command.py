@@ -52,6 +52,15 @@ def test_each_examples_cause_is_named(project, example, faults, kind, words):
     assert words in diagnosis["story"]
 
 
+@pytest.mark.parametrize("content", ["preview", "none"])
+def test_a_run_recorded_without_its_content_has_no_false_findings(project, content):
+    env = {"BACKTRAIL_CONTENT": content}
+    project.cli("run", "--", sys.executable, "-m", "backtrail.examples.data_analyst", env=env)
+    (diagnosis,) = project.json("why")
+    assert (diagnosis["findings"], "content was not kept" in diagnosis["story"]) == ([], True)
+    assert "only the totals are known" in project.cli("context").stdout
+
+
 def test_stand_ins_are_not_taken_for_invented_values(project):
     asked = user("My phone is 13812345678, card 4111 1111 1111 1111.")
     used = call("find_user", {"phone_number": "138-1234-5678", "card_id": "4111111111111111"}, {"name": "Li"})
@@ -63,10 +72,11 @@ def test_your_own_detectors_run_and_a_broken_one_stops_nothing(project):
     project.write(
         "checks.py",
         """
-        from backtrail.model.findings import Finding
+        from backtrail import Finding
 
         def rude(run):
-            yield Finding(kind="rude", severity="high", step=3, summary="No thanks.", evidence=run.answer, suggestion="Thank.")
+            yield Finding(kind="rude", severity="high", step=3,
+                          summary="No thanks.", evidence=run.answer, suggestion="Thank.")
 
         def broken(run):
             return [{"kind": "odd", "severity": "fatal"}]
@@ -74,7 +84,8 @@ def test_your_own_detectors_run_and_a_broken_one_stops_nothing(project):
     )
     project.write(
         "pyproject.toml",
-        '[tool.backtrail]\ndetectors = ["checks:broken", "nowhere:f", "checks:rude"]\nmute = ["garbled_value"]',
+        '[tool.backtrail]\ndetectors = ["checks:broken", "nowhere:f", "checks:rude"]\n'
+        'mute = ["garbled_value"]',
     )
     (diagnosis,) = project.json("why", save(project, GARBLED))
     rude, *failed = diagnosis["findings"]

@@ -8,6 +8,7 @@ from backtrail.analysis.provenance import Unsourced, trace_values
 from backtrail.analysis.recovery import unrecovered_steps
 from backtrail.analysis.results import failure_of, reported_failure
 from backtrail.analysis.wording import Phrase
+from backtrail.assemble.conversation import is_conversational
 from backtrail.model.events import Event
 from backtrail.model.findings import Finding, Severity, Usual
 from backtrail.model.formatting import excerpt
@@ -37,9 +38,7 @@ class Case:
     def __init__(self, run: Run, settings: Settings, usual: Usual | None = None) -> None:
         self.run, self.settings, self.usual = run, settings, usual
         self.tool_steps = run.tool_steps
-        self.chat_steps = [
-            step for step in run.llm_steps if not str(step.attrs.get("protocol")).endswith(".embeddings")
-        ]
+        self.chat_steps = list(filter(is_conversational, run.llm_steps))
         self.has_content = run.attrs.get("content", "full") == "full"
         """Previews make different values look alike and whole ones look cut, so they prove nothing."""
 

@@ -32,7 +32,7 @@ def tell(case: Case, diagnosis: Diagnosis) -> str:
     else:
         where = f"; it began at step {cause.step}" if cause.step else ""
         sentences += [f"{outcome}{where}: {_mid_sentence(cause.summary)}", _spread(case, cause, faults)]
-    return " ".join(filter(None, [*sentences, _spending(case)]))
+    return " ".join(filter(None, [*sentences, _spending(case, cause)]))
 
 
 def _outcome(case: Case, diagnosis: Diagnosis, cause: Finding | None) -> str:
@@ -101,14 +101,13 @@ def _carried(case: Case, step: Step) -> str:
     return f"At step {call.number}, {call.name} returned “{excerpt(call.output, 60)}”{answered}."
 
 
-def _spending(case: Case) -> str:
+def _spending(case: Case, cause: Finding | None) -> str:
     run, parts = case.run, []
     if run.duration_ms:
         name, busy_ms = _busiest(case)
         share, whole = min(1, busy_ms / run.duration_ms), duration(run.duration_ms)
-        parts.append(
-            f"of its {whole}, {percent(share)} went on {name}" if share >= _MAIN_SHARE else f"it took {whole}"
-        )
+        is_telling = share >= _MAIN_SHARE or (share and cause and cause.kind in _POLICY_KINDS)
+        parts.append(f"of its {whole}, {percent(share)} went on {name}" if is_telling else f"it took {whole}")
     if run.input_tokens is not None:
         used = f"{tokens(run.input_tokens + (run.output_tokens or 0))} tokens"
         price = f" ({'at least ' * bool(run.unpriced_steps)}{cost(run.cost_usd)})" if run.cost_usd else ""

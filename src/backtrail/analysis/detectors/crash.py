@@ -21,14 +21,17 @@ def detect(case: Case) -> Iterator[Finding]:
             "Look for a kill signal, a memory limit or a deploy at that time. The finished steps were kept.",
         )
     elif run.status == "failed" and not _was_stopped(case):
-        error = f"{run.error.type}: {run.error.message}".removesuffix(": ") if run.error else run.reason or ""
+        if run.error:
+            summary = f"The run ended with {run.error.type}."
+            evidence = f"{run.error.type}: {run.error.message}".removesuffix(": ")
+            advice = "Handle the error where it is raised. `backtrail show` has the traceback."
+        else:
+            code = run.attrs.get("exit_code")
+            summary = f"The program exited with code {code}." if code else "The run ended in failure."
+            evidence = run.reason or f"status: {run.status}"
+            advice = "No exception was recorded, so read the program's own output."
         yield case.finding(
-            "crash",
-            "high",
-            _source_of_error(case),
-            f"The run ended with {run.error.type}." if run.error else "The run ended in failure.",
-            error or f"exit code {run.attrs.get('exit_code')}",
-            remedy_for(error, "Handle the error where it is raised. `backtrail show` has the traceback."),
+            "crash", "high", _source_of_error(case), summary, evidence, remedy_for(evidence, advice)
         )
 
 

@@ -8,12 +8,13 @@ from backtrail.analysis.actions import is_write
 from backtrail.analysis.case import Case
 from backtrail.analysis.consequences import severity_of_argument
 from backtrail.analysis.provenance import Unsourced
-from backtrail.analysis.wording import words_of
+from backtrail.analysis.wording import Phrase, words_of
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 
 _FEW_OPERANDS = 40
 """Among more numbers than this, a figure may follow by a longer calculation than is tried."""
+_FETCHES_DATA = Phrase(r"query|sql|data|search|look.?up|report|price|balance|查询|查詢|数据|數據|資料|搜")
 _COMMON_WORDS = words_of("the and for with from what how that this are was get use returns given")
 
 
@@ -72,7 +73,9 @@ def _no_lookup(case: Case, values: list[Unsourced]) -> Finding:
     amounts = any(value.figure and value.figure.is_amount for value in values)
     return case.finding(
         "no_lookup",
-        "high" if amounts or concerns_tools else "low",
+        "high"
+        if concerns_tools or (amounts and (not described or _FETCHES_DATA.is_in(described)))
+        else "low",
         case.step(values[0].step),
         f"The model never called {names}, and answered with {_listed(values)}, "
         "which it cannot have got from anything that it saw.",

@@ -41,7 +41,7 @@ def _loops(case: Case) -> Iterator[Finding]:
     calls: dict[object, list[Step]] = defaultdict(list)
     for step in case.tool_steps:
         calls[step.name, canonical(step.input), step.parent_id, case.user_turns[step.number]].append(step)
-    repeated = [steps for steps in calls.values() if len(steps) >= _TIMES]
+    repeated = [steps for steps in calls.values() if len(steps) >= _TIMES and not _only_waits(steps[0])]
     if not repeated:
         return
     progress = _progress(case)
@@ -53,6 +53,11 @@ def _loops(case: Case) -> Iterator[Finding]:
         if streak[1].number not in covered:
             covered.update(range(streak[0].number, streak[-1].number + 1))
             yield _finding(case, streak)
+
+
+def _only_waits(step: Step) -> bool:
+    """A pause between polls is the same every time. The poll shows whether there was progress."""
+    return step.name.lower().rpartition(".")[2] in ("sleep", "wait", "pause", "等待")
 
 
 def _outcome(case: Case, step: Step) -> str:
