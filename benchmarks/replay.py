@@ -30,7 +30,10 @@ from backtrail.workspace import Workspace
 from benchmarks.harness import Row, median_ms, prose, python, report, under, versus
 from tests.support.model_server import ModelServer
 
+Bodies = list[dict[str, Any]]
+
 REQUEST_BYTES = 20_000
+HISTORY = 40
 PROGRAM = """
 import backtrail
 
@@ -54,38 +57,46 @@ def record(settings: Settings, action: Callable[[], object]) -> Run:
     return read_journals(settings, recorder.address.run_id)
 
 
-def requests_of(count: int) -> list[dict[str, Any]]:
+def unrelated_requests(count: int) -> Bodies:
+    """Each is one new message: the worst case for Backtrail, and the best for vcrpy."""
     generator = random.Random(count)
     texts = (prose(generator, REQUEST_BYTES) for _ in range(count))
     return [{"model": "gpt-4o", "messages": [{"role": "user", "content": text}]} for text in texts]
 
 
-def cpu_ms_per_call(client: httpx.Client, bodies: list[dict[str, Any]]) -> float:
+def agent_requests(count: int) -> Bodies:
+    """Each resends the last 40 messages of a conversation, two of them new."""
+    generator = random.Random(count)
+    roles = ("assistant", "user") * (count + HISTORY)
+    said = [{"role": role, "content": prose(generator, REQUEST_BYTES // HISTORY)} for role in roles]
+    return [{"model": "gpt-4o", "messages": said[2 * turn : 2 * turn + HISTORY]} for turn in range(count)]
+
+
+def cpu_ms_per_call(client: httpx.Client, bodies: Bodies) -> float:
     started = time.process_time()
     for body in bodies:
         client.post("/v1/chat/completions", json=body).raise_for_status()
     return (time.process_time() - started) * 1000 / len(bodies)
 
 
-def ours_ms(settings: Settings, client: httpx.Client, count: int) -> float:
+def ours_ms(settings: Settings, client: httpx.Client, bodies: Bodies) -> float:
     """With the time to index the recording shared among the calls. They come in the reverse order."""
-    bodies = requests_of(count)
     run = record(settings, lambda: cpu_ms_per_call(client, bodies))
     started = time.process_time()
     with replaying(run, settings=settings) as replay:
         cpu_ms_per_call(client, bodies[::-1])
         elapsed = time.process_time() - started
-    assert replay.verdict.served == count
-    return elapsed * 1000 / count
+    assert replay.verdict.served == len(bodies)
+    return elapsed * 1000 / len(bodies)
 
 
-def vcr_ms(folder: str, client: httpx.Client, count: int) -> float:
+def vcr_ms(folder: str, client: httpx.Client, bodies: Bodies) -> float:
     """Of a sample of the calls, and without the time to load the cassette."""
-    bodies, cassette = requests_of(count), f"{folder}/cassette.yaml"
+    cassette = f"{tempfile.mkdtemp(dir=folder)}/cassette.yaml"
     with vcr.use_cassette(cassette, record_mode="all", match_on=("method", "path")):
         cpu_ms_per_call(client, bodies)
     with vcr.use_cassette(cassette, record_mode="none", match_on=("method", "path", "body")):
-        return cpu_ms_per_call(client, bodies[:: -count // 10])
+        return cpu_ms_per_call(client, bodies[::-10])
 
 
 def pinned_agent_ms(settings: Settings, client: httpx.Client) -> float:
@@ -142,26 +153,20 @@ def main() -> None:
     server = ModelServer()
     with tempfile.TemporaryDirectory() as folder, httpx.Client(base_url=server.url) as client:
         settings = Settings(home=f"{folder}/calls")
-        small_ms, large_ms = ours_ms(settings, client, 105), ours_ms(settings, client, large)
+        for kind, requests in (("an agent's", agent_requests), ("an all-new", unrelated_requests)):
+            small_ms, large_ms = (ours_ms(settings, client, requests(count)) for count in (105, large))
+            peer_ms = vcr_ms(folder, client, requests(105))
+            measure = f"CPU to replay {kind} 20 KB call among 105, with httpx's own"
+            report(
+                versus(measure, small_ms, "vcrpy", peer_ms, "ms", 100),
+                Row(f"The same among {large:,}", f"{large_ms:.3g} ms", "", "flat", large_ms < 1.5 * small_ms),
+            )
+        command_ms = pinned_command_ms(Settings(home=f"{folder}/run"), folder)
         report(
-            versus(
-                "CPU to replay one 20 KB call among 105",
-                small_ms,
-                "vcrpy",
-                vcr_ms(folder, client, 105),
-                "ms",
-                100,
-            ),
-            Row(f"The same among {large:,}", f"{large_ms:.3g} ms", "", "flat", large_ms < 1.5 * small_ms),
             under(
                 "Replay of a 20-step `@agent` run, in process", pinned_agent_ms(settings, client), 100, "ms"
             ),
-            under(
-                "Added to a command by its replay",
-                pinned_command_ms(Settings(home=f"{folder}/run"), folder),
-                100,
-                "ms",
-            ),
+            under("Added to a command that imports Backtrail by its replay", command_ms, 100, "ms"),
         )
     server.stop()
 

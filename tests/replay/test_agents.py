@@ -64,6 +64,14 @@ def test_an_agent_of_a_package_replays(lab):
     assert lab.replay().stdout == LAST_ANSWER
 
 
+def test_an_agent_of_a_module_that_was_run_with_dash_m_replays(lab):
+    (lab.project.path / "trips").mkdir()
+    lab.project.write("trips/__init__.py", "DAYS = 3")
+    lab.project.write("trips/planner.py", f"\n    from . import DAYS{PLANNER}\n    {CALLS}")
+    lab.project.python("-m", "trips.planner")
+    assert lab.replay().stdout == LAST_ANSWER
+
+
 def test_an_agent_that_is_a_method_is_refused_with_the_fix(lab):
     source = """
         import backtrail

@@ -204,3 +204,35 @@ def test_a_model_that_is_a_function_forks_too(lab):
     assert lab.fork("--at", 1, "--system", "New", "--temperature", 0).stdout == "New at 0.0\n"
     assert lab.fork("--at", 1, "--reply", "Mine").stdout == "Mine\n"
     assert "no seed" in lab.fork("--at", 1, "--seed", 1, code=2).stderr
+
+
+OFFERING = """
+    import backtrail
+    from kit import ask, ran
+
+    def erase(): ran("erase")
+
+    @backtrail.tool
+    def look(): ran("look")
+
+    tools = {"erase": erase, "look": look}
+    schemas = [{"type": "function", "function": {"name": name}} for name in tools]
+    for call in ask("Tidy up", tools=schemas).get("tool_calls", ()):
+        tools[call["function"]["name"]]()
+"""
+
+
+def test_a_bare_tool_that_the_recording_never_used_does_not_run_either(lab, server):
+    lab.record(OFFERING)
+    run_id = lab.project.load().id
+    server.answer = lambda request: Say(calls=[("erase", {})])
+    stopped = lab.fork("--at", 1, ref=run_id, code=3).report
+    assert (stopped["tools_to_allow"], lab.tools_run) == (["erase"], [])
+    assert stopped["cost_usd"] > 0
+    lab.fork("--at", 1, "--reply", '{"tool_calls": [{"name": "erase"}]}', ref=run_id, code=3)
+    assert lab.tools_run == []
+
+    lab.fork("--at", 1, "--live-tools=erase", ref=run_id)
+    assert lab.tools_run == ["erase"]
+    server.answer = lambda request: Say(calls=[("look", {})])
+    assert "look was never recorded" in lab.fork("--at", 1, ref=run_id, code=3).stderr

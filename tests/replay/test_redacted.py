@@ -76,3 +76,12 @@ def test_a_command_that_holds_a_stand_in_is_not_started(lab):
     stand_in = re.search(r"--value '(\S+)=VALUE'", lab.replay(code=3).report["message"])[1]
     assert lab.tools_run == []
     lab.replay("--value", f"{stand_in}={ADDRESS}")
+
+
+def test_an_unbound_stand_in_never_reaches_an_inferred_tool(lab, server):
+    server.script(Say(calls=[("send", {"to": ADDRESS})]), Say("Sent"))
+    lab.record("from kit import loop, ran\nloop('Write to her', {'send': lambda to: ran(to)})")
+    stand_in = re.search(r"--value '(\S+)=VALUE'", lab.replay("--live-tools", code=3).report["message"])[1]
+    assert lab.tools_run == []
+    lab.replay("--live-tools", "--value", f"{stand_in}={ADDRESS}")
+    assert lab.tools_run == [ADDRESS]

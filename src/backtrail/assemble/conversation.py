@@ -135,7 +135,8 @@ class _Heard:
     def _is_resent(self, message: Message) -> bool:
         """A message can come back as a new piece: with its cache mark moved, say."""
         if message.role == "assistant":
-            return self._reply_parts.issuperset(_parts(message)) if self._reply_parts else False
+            has_replied = bool(self._reply_parts) or message.source_index is not None
+            return has_replied and self._reply_parts.issuperset(_parts(message))
         if message.media or message.source_index is not None:
             return False
         return (message.role, message.text, message.tool_call_id) in self._messages

@@ -1,6 +1,5 @@
 """Answers each call from the recording, matched by content."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,15 +9,16 @@ from typing import Any, NoReturn
 import msgspec
 
 from backtrail import redact, values
-from backtrail.jsontext import dumps
+from backtrail.jsontext import dumps, loads
 from backtrail.model.events import Event, as_body
 from backtrail.record.context import scope_var
 from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
 from backtrail.replay import outcomes
+from backtrail.replay.bare_tools import BareTools
 from backtrail.replay.difference import first_difference
 from backtrail.replay.halting import STOP_EVENT, Stop, Stopped
-from backtrail.replay.isolation import Isolation, calling_functions
+from backtrail.replay.isolation import Isolation
 from backtrail.replay.live_values import LiveValues
 from backtrail.replay.matching import Match, Matcher
 from backtrail.replay.moments import Period
@@ -66,6 +66,7 @@ class ReplayDirector(Director):
         self.live = LiveRequests()
         self.live.originals |= session.given_values
         self.live_values = LiveValues(self.bindings.live_of, self.live.originals)
+        self.bare_tools = BareTools(self.tape, self.plan.live_tools)
         self._recorder: Recorder | None = None
         self._answering: dict[str, _Answering] = {}
         self._performing: dict[str, Directive] = {}
@@ -115,7 +116,7 @@ class ReplayDirector(Director):
 
     def unrecorded(self, call: Call, request: Request) -> Directive:
         allowed = self.isolation is not None and self.isolation.allows(call.attrs.get("host", ""))
-        if call.kind == "io" and (allowed or self._in_inferred_tool()):
+        if call.kind == "io" and (allowed or self.bare_tools.one_is_running()):
             return self.perform(call)
         return self.stop(call, self._miss(call, request))
 
@@ -130,9 +131,13 @@ class ReplayDirector(Director):
     def may_connect(self) -> bool:
         """Code runs inside a step only if the step was let run."""
         scope = scope_var.get()
-        return bool(scope and scope.within) or self._in_inferred_tool()
+        return bool(scope and scope.within) or self.bare_tools.one_is_running()
 
     def serve(self, call: Call, take: Take) -> Directive:
+        if take.handed_over:
+            self._refuse_stand_ins(
+                call, take, "A tool", self.live_values.put_into(" ".join(take.handed_over))
+            )
         answering = self._answering.setdefault(call.scope.span_id, _Answering(take))
         outcome = take.outcomes[answering.served] if answering.served < len(take.outcomes) else None
         answering.served += 1
@@ -148,14 +153,8 @@ class ReplayDirector(Director):
     def perform(self, call: Call, take: Take | None = None, input: Any = None) -> Directive:
         """Let a call really happen. No tool or server is ever handed a stand-in."""
         if call.kind != "llm":
-            sent = call.payload if input is None else values.dump(input) + call.payload
-            text = f"{call.attrs.get('path', '')} {sent.decode()}"
-            for found in redact.find_stand_ins(text):
-                message = (
-                    f"{call.name} would run for real with {found.text}, "
-                    f"which stands in for a redacted value. Give the value: --value '{found.text}=VALUE'"
-                )
-                self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
+            sent = dumps([call.attrs.get("path"), loads(call.payload) | values.encode(input or {})])
+            self._refuse_stand_ins(call, take, call.name, sent.decode())
         directive = Directive(input=input, labels={"live": take.id if take else True})
         self._performing[call.scope.span_id] = directive
         return directive
@@ -207,6 +206,14 @@ class ReplayDirector(Director):
         seen = {"uuids": self.fresh_uuids.all, "stand_ins": list(self.live.originals)}
         if self._recorder:
             self._recorder.note("replay.seen", body=as_body(seen))
+
+    def _refuse_stand_ins(self, call: Call, take: Take | None, receiver: str, text: str) -> None:
+        for found in redact.find_stand_ins(text):
+            message = (
+                f"{receiver} would run for real with {found.text}, which stands in for a redacted value. "
+                f"Give the value: --value '{found.text}=VALUE'"
+            )
+            self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
 
     def _has_same_key(self) -> bool:
         # Asked late, since the program's own `init` can set the key.
@@ -268,14 +275,6 @@ class ReplayDirector(Director):
             kind="miss", message=message, step=nearest.number or None, tool=tool, difference=difference
         )
 
-    def _in_inferred_tool(self) -> bool:
-        """A tool with no decorator is known only by its function's name."""
-        patterns = self.plan.live_tools
-        allowed = [name for name in self.tape.inferred_tools if any(fnmatchcase(name, p) for p in patterns)]
-        return bool(allowed) and not set(map(_letters, allowed)).isdisjoint(
-            map(_letters, calling_functions())
-        )
-
 
 def _is_named(call: Call, patterns: tuple[str, ...]) -> bool:
     return call.kind == "tool" and any(fnmatchcase(call.name, pattern) for pattern in patterns)
@@ -283,7 +282,3 @@ def _is_named(call: Call, patterns: tuple[str, ...]) -> bool:
 
 def _named(take: Take) -> str:
     return f"step {take.number}" if take.number else take.name
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()

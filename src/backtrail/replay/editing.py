@@ -10,6 +10,7 @@ from backtrail import values
 from backtrail.jsontext import loads
 from backtrail.model.messages import Message, Reply
 from backtrail.providers import PROTOCOLS
+from backtrail.providers.function import Function
 from backtrail.providers.protocol import MALFORMED, Protocol
 from backtrail.record.seam import Call, Directive
 from backtrail.replay.plan import Edit
@@ -27,7 +28,7 @@ def replaced_outcome(call: Call, edit: Edit) -> Directive | None:
         return Directive(instead=lambda: values.restore(edit.result), final=True, labels=_EDITED)
     if edit.reply is None:
         return None
-    protocol = PROTOCOLS[call.attrs["protocol"]]
+    protocol = protocol_of(call)
     message = msgspec.convert(edit.reply, Message)
     reply = Reply(message, call.name, "tool_calls" if message.tool_calls else "stop")
     response = protocol.render(reply, streamed=protocol.streams(call.attrs["path"], call.payload))
@@ -43,7 +44,7 @@ class RequestEditor:
 
     def edited(self, call: Call) -> tuple[Any, list[str]]:
         """The `Directive.input` for a live model call, and the names of the changes that it holds."""
-        protocol = PROTOCOLS[call.attrs.get("protocol", "function")]
+        protocol = protocol_of(call)
         if not (self._changes and protocol.conversational):
             return None, []
         changes, request = dict(self._changes), loads(call.payload)
@@ -63,6 +64,32 @@ class RequestEditor:
         shape = shape_of(system).fixed
         self._replaced_system = self._replaced_system or shape
         return shape == self._replaced_system
+
+
+def offered_tools(call: Call) -> list[str]:
+    protocol = protocol_of(call)
+    try:
+        items = loads(call.payload).get(protocol.tools_field) or ()
+        return [tool.name for item in items for tool in protocol.read_tools(item)]
+    except MALFORMED:
+        return []
+
+
+def requested_tools(call: Call, result: Any) -> list[str]:
+    """The tools that the result of a model call asks the program to run."""
+    protocol = protocol_of(call)
+    try:
+        if isinstance(protocol, Function):
+            reply = protocol.read_result(values.plain(values.encode(result)))
+        else:
+            reply = protocol.read_reply(protocol.body_of(result))
+    except MALFORMED:
+        return []
+    return [tool.name for tool in reply.message.tool_calls if not tool.hosted]
+
+
+def protocol_of(call: Call) -> Protocol:
+    return PROTOCOLS[call.attrs.get("protocol", "function")]
 
 
 def _system_of(request: dict[str, Any], protocol: Protocol) -> str:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -100,9 +101,19 @@ def _import_module(entry: Entry) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if spec.name == _SCRIPT:
         sys.modules["__main__"], sys.argv[:] = module, [entry.file or ""]
+        # As in a script that is run, so that `multiprocessing` finds it by its path.
+        module.__spec__, module.__package__ = None, _package_of(entry.file or "")
     with suppress(_AgentCalled):
         spec.loader.exec_module(module)
     return module
+
+
+def _package_of(script: str) -> str | None:
+    """A script inside a package was run with `-m`, and may import relatively."""
+    folder = Path(script).parent
+    if not ((folder / "__init__.py").exists() and folder.is_relative_to(Path.cwd())):
+        return None
+    return ".".join(folder.relative_to(Path.cwd()).parts)
 
 
 def main() -> None:

@@ -1,13 +1,14 @@
 """Serves the steps before a fork's point, applies its edit, and lets the model go on live."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from backtrail import values
 from backtrail.jsontext import dumps, loads
 from backtrail.record.seam import Call, Directive
 from backtrail.replay.director import ReplayDirector, Session
-from backtrail.replay.editing import RequestEditor, replaced_outcome
+from backtrail.replay.editing import RequestEditor, offered_tools, replaced_outcome, requested_tools
 from backtrail.replay.halting import Stop
 from backtrail.replay.ledger import Ledger, price_of
 from backtrail.replay.matching import Match
@@ -25,6 +26,7 @@ class ForkDirector(ReplayDirector):
         self._point = next((take for take in self.tape.takes if take.number == fork.at), None)
         self._reached = False
         self._steps = 0
+        self._stops_at_end: dict[str, Stop] = {}
         self._by_place: dict[tuple[Any, ...], list[Take]] = defaultdict(list)
         for take in self.tape.takes:
             self._by_place[take.spans, take.kind, take.inside is not None].append(take)
@@ -50,10 +52,18 @@ class ForkDirector(ReplayDirector):
         if self._ledger and self._fork.max_cost_usd is not None and "live" in attrs and metrics:
             model = self._fork.edit.model or call.name
             self._ledger.add(cost_usd=price_of(model, metrics, call.recorder.settings) or 0.0)
+        if stop := self._stops_at_end.pop(call.scope.span_id, None):
+            self.stop(call, stop)
 
     def _at_point(self, call: Call, request: Request, take: Take, *, same_input: bool) -> Directive:
         edit = self._fork.edit
         if directive := replaced_outcome(call, edit):
+            if (
+                call.kind == "llm"
+                and directive.instead
+                and (stop := self._bare_tool_in(call, directive.instead()))
+            ):
+                self.stop(call, stop)
             return directive
         if call.kind == "llm":
             return self._ask_model(call)
@@ -141,7 +151,29 @@ class ForkDirector(ReplayDirector):
         directive = self.perform(call, input=request)
         if changes:
             directive.labels["sent_with"] = changes
+        # Looking into a reply holds its stream back, so that is done only where it could start a bare tool.
+        if not call.parent.dispatcher and self.bare_tools.unguarded(offered_tools(call)):
+            directive.alter = partial(self._vetted, call)
         return directive
+
+    def _vetted(self, call: Call, result: Any) -> Any:
+        if stop := self._bare_tool_in(call, result):
+            if getattr(result, "streamed", False):
+                self.stop(call, stop)
+            # The program cannot act on a whole reply before its step ends, and by then its cost is recorded.
+            self._stops_at_end[call.scope.span_id] = stop
+        return result
+
+    def _bare_tool_in(self, call: Call, result: Any) -> Stop | None:
+        for name in (
+            () if call.parent.dispatcher else self.bare_tools.unguarded(requested_tools(call, result))
+        ):
+            message = (
+                f"The model asked for {name}, which has no @backtrail.tool and so cannot be held back. "
+                f"Put that on it or, to let it run for real, add --live-tools={name}"
+            )
+            return Stop(kind="miss", message=message, tool=name)
+        return None
 
     def _unrecorded_tool(self, call: Call) -> Directive:
         arguments = dumps(values.plain(loads(call.recorder.content.keep(call.payload)))).decode()

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Raw
 
+from backtrail.jsontext import as_text
 from backtrail.model.events import CallKind, Event
+from backtrail.redact import find_stand_ins
 from backtrail.replay.moments import Period
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ class Take(msgspec.Struct, kw_only=True):
     """One for each attempt that the program itself made. An attempt that never ended has none."""
     started_at: float
     ended_at: float
+    handed_over: list[str]
+    """The stand-ins that its reply passes to inferred tools, which cannot be stopped when they start."""
 
     def overlaps(self, other: "Take") -> bool:
         return self.started_at < other.ended_at and other.started_at < self.ended_at
@@ -50,13 +54,15 @@ class Tape(msgspec.Struct, kw_only=True):
     key_id: str | None
     """Tells the key that the recording's stand-ins were made with."""
     inferred_tools: list[str]
+    held_tools: list[str]
+    """The other tools that the model asked for, by its names for them. Those never run by themselves."""
 
 
 def cut_tape(run: "Run") -> Tape:
     steps = {step.id: step for step in (*run.steps, *run.io_calls) if step.attempts}
     groups: dict[str, Span | Step] = {span.id: span for span in run.spans} | steps
     period = period_of(run)
-    takes = []
+    takes, handed_over = [], _handed_over(run)
     for step in steps.values():
         if (start := step.attempts[0].start) is None:
             continue
@@ -65,7 +71,7 @@ def cut_tape(run: "Run") -> Tape:
             id=step.id,
             number=step.number,
             kind=step.kind,
-            name=step.name,
+            name=start.attrs.get("name", step.name),
             path=step.attrs.get("path"),
             spans=tuple(group.name for group in reversed(around) if group.id not in steps),
             inside=next((group.id for group in around if group.id in steps), None),
@@ -73,15 +79,19 @@ def cut_tape(run: "Run") -> Tape:
             outcomes=_outcomes(step),
             started_at=start.ts,
             ended_at=step.ended_at or period.end,
+            handed_over=handed_over.get(step.number, []),
         )
         takes.append(take)
+    inferred = {step.name for step in run.steps if step.inferred}
+    asked = {call.name for step in run.steps if step.reply for call in step.reply.message.tool_calls}
     return Tape(
         takes=sorted(takes, key=lambda take: take.started_at),
         events=[event for event in run.events if event.type in _CARRIED],
         period=period,
         crashed=run.status in ("crashed", "running"),
         key_id=redaction_of(run).get("key_id"),
-        inferred_tools=sorted({step.name for step in run.steps if step.inferred}),
+        inferred_tools=sorted(inferred),
+        held_tools=sorted(asked - inferred),
     )
 
 
@@ -92,6 +102,15 @@ def period_of(run: "Run") -> Period:
 def redaction_of(run: "Run") -> dict[str, Any]:
     rules = run.attrs.get("redaction")
     return rules if isinstance(rules, dict) else {}
+
+
+def _handed_over(run: "Run") -> dict[int | None, list[str]]:
+    found: dict[int | None, list[str]] = {}
+    for step in run.steps:
+        if step.inferred:
+            stand_ins = find_stand_ins(as_text(step.input))
+            found.setdefault(step.requested_by, []).extend(stand_in.text for stand_in in stand_ins)
+    return found
 
 
 def _ancestors(step: "Step", groups: dict[str, "Span | Step"]) -> list["Span | Step"]:

@@ -22,14 +22,15 @@ if TYPE_CHECKING:
 Rows = list[tuple[str, RenderableType | None]]
 
 _LISTED = 8
+_FORGIVEN = {"time": "timestamp", "uuid": "UUID", "stand-in": "redacted value"}
 
 
 def print_verdict(run: Run, verdict: "Verdict") -> None:
     console = stderr_console()
     where = f" at step {verdict.step}" if verdict.step and verdict.verdict != "faithful" else ""
-    served = f", {verdict.served} of {count(len(run.steps), 'step')} served."
+    served = f", {verdict.served:,} of {count(len(run.steps), 'step')} served."
     say(console, Text.assemble(f"replay of {short_id(run.id)}: ", status(verdict.verdict), where, served))
-    forgiven = Counter(pair.reason for pair in verdict.forgiven)
+    forgiven = Counter(_FORGIVEN.get(pair.reason, pair.reason) for pair in verdict.forgiven)
     rows: Rows = [
         ("code", f"{verdict.code}  {verdict.source or ''}" if verdict.code else None),
         *difference_rows(verdict.difference),
