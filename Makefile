@@ -8,7 +8,7 @@ demo: .venv/.product
 	$(BIN)/backtrail demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 NOTICE = "<!-- Made from the code by `make docs`. -->"
 
 CLI_OPENING = """\
-`RUN` is an id prefix, `last`, `last~1`, or a file in any format that `import` reads. Under `run`, `replay` and
-`fork`, standard output belongs to the program, and Backtrail speaks on standard error.
+`RUN` is an id prefix, `last`, `last~1`, or a file in any format that `import` reads. Under `run`, `replay`
+and `fork`, standard output belongs to the program, and Backtrail speaks on standard error.
 
 | Exit code | Meaning |
 |---|---|
@@ -40,9 +40,9 @@ For completion of commands, flags and run ids, add one line to your shell's star
 | Fish | `_BACKTRAIL_COMPLETE=fish_source backtrail \\| source` |
 """
 SETTINGS_OPENING = """\
-Settings come from `[tool.backtrail]` in the nearest `pyproject.toml`, then from `BACKTRAIL_NAME` variables, then
-from flags or the arguments of `init()`. The last wins. In a variable, a list is separated by commas, and a table
-is JSON.
+Settings come from `[tool.backtrail]` in the nearest `pyproject.toml`, then from `BACKTRAIL_NAME` variables,
+then from flags or the arguments of `init()`. The last wins. In a variable, a list is separated by commas,
+and a table is JSON.
 """
 
 

@@ -56,7 +56,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Send every run to `server`. The token is `BACKTRAIL_INGEST_TOKEN`, which is no setting."""
     max_unshipped_mb: Count = 1024
     """While `server` is out of reach, the oldest runs are dropped once they take more. 0 is no cap."""
-    keep_shipped_hours: Annotated[float, msgspec.Meta(ge=0)] = 1
+    keep_shipped_hours: Annotated[float, msgspec.Meta(ge=0)] = 24
     """How long a machine keeps its own copy of a run that `server` has."""
     auto_prune: bool = False
     """Let a service or `serve` apply the retention settings by itself."""

@@ -14,6 +14,7 @@ from backtrail.record.content import Content
 from backtrail.record.ids import new_span_id
 
 _LONG_VALUE_BYTES = 256
+_SHORT_PIECE_BYTES = 4096
 _MAX_REMEMBERED_PIECES = 50_000
 
 split_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -61,9 +62,14 @@ class PieceWriter:
             if table is None or len(table.numbers) > _MAX_REMEMBERED_PIECES:
                 table = self._tables[key] = _Table()
             numbers, first, expected = table.numbers, len(table.numbers), -1
+            repeats: dict[int, int] = {}
             for item in items:
-                unused = len(numbers)
-                number = numbers.setdefault(xxh3_128_intdigest(item), unused)
+                digest, unused = xxh3_128_intdigest(item), len(numbers)
+                if len(item) < _SHORT_PIECE_BYTES:
+                    # Keeping a repeated "continue" again costs less than a range in every later request.
+                    repeats[digest] = repeat = repeats.get(digest, -1) + 1
+                    digest += repeat
+                number = numbers.setdefault(digest, unused)
                 if number == unused:
                     new.append(item)
                 if number == expected:

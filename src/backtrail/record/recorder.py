@@ -21,6 +21,7 @@ from backtrail.settings import Settings
 if TYPE_CHECKING:
     from backtrail.record.seam import Director
 
+_TICK_S = 2e-6
 _VITAL = frozenset({"run.start", "run.end", "recording.gap"})
 _NOTHING: dict[str, Any] = {}
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
@@ -56,6 +57,7 @@ class Recorder:
         self.pieces = PieceWriter(self._write_pieces)
         self.unfinished: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._lost_events = 0
+        self._last_ts = 0.0
         self._journal = Journal(
             settings.home_path, address.run_id, main=main, min_free_bytes=settings.min_free_mb * 2**20
         )
@@ -75,10 +77,10 @@ class Recorder:
         body: Raw = NO_BODY,
     ) -> bool:
         """Write one event, and say whether that worked. Everything in it must already be redacted."""
-        address = self.address
-        event = Event(
-            time.time(), address.run_id, address.trace_id, span_id, parent_id, type, attrs, metrics, body
-        )
+        address, ts = self.address, time.time()
+        # Times order the events and tell them apart, but a clock can be coarse, or be set back.
+        ts = self._last_ts = ts if ts > self._last_ts + _TICK_S else self._last_ts + _TICK_S
+        event = Event(ts, address.run_id, address.trace_id, span_id, parent_id, type, attrs, metrics, body)
         line = encode_events((event,))
         if self.settings.log_events:
             _log(line)

@@ -33,6 +33,12 @@ def start_run(
 
 def end_run(recorder: Recorder, error: BaseException | None = None, **attrs: Any) -> None:
     """Close a run that `error`, if any, ended. `attrs` can set its `status` and `reason` outright."""
+    note_end(recorder, error, **attrs)
+    recorder.close()
+
+
+def note_end(recorder: Recorder, error: BaseException | None = None, **attrs: Any) -> None:
+    """Write the run's end, and leave its journal open for scores."""
     try:
         # A stream that nobody has begun to read may be the agent's result, and outlives its run.
         recorder.close_streams(begun_only=True)
@@ -46,7 +52,6 @@ def end_run(recorder: Recorder, error: BaseException | None = None, **attrs: Any
         recorder.emit("run.end", recorder.address.span_id, None, outcome | attrs, dict(recorder.totals), body)
     except Exception as bug:
         recorder.swallow(bug)
-    recorder.close()
 
 
 class AgentRun(Span):
