@@ -16,7 +16,6 @@ from tests.support.chats import call, run_of, say, user
     )
 )
 def test_every_message_is_in_the_transcript_once_and_in_order(turns):
-    turns = [say("Hello"), *turns]
     indexes = [line.message.source_index for line in run_of(*turns).transcript]
     assert indexes == list(range(sum(map(len, turns))))
 

@@ -85,6 +85,12 @@ def test_arithmetic_rounding_and_other_spellings_are_allowed_for(answer):
     assert why(user("Revenue?"), SALES, say(answer)).findings == []
 
 
+def test_the_digits_of_an_id_are_no_source_for_an_amount():
+    looked = user("Which flight?") + call("get_flight", {}, "BA253, at USD170")
+    assert why(looked, say("Flight 253 costs $170.")).findings == []
+    assert "invented_value" in kinds(why(looked, say("It costs $253.")))
+
+
 def test_a_number_in_chinese_words_is_a_source():
     assert why(user("转三百五十七元"), call("pay", {"amount": 357}, "ok"), say("已支付357元")).findings == []
 

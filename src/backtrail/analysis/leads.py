@@ -153,7 +153,7 @@ def _logged_tracebacks(case: Case) -> Iterator[Lead]:
     """Agents that talk in words pass on their crashes in words."""
     for reply in () if case.observations or case.tool_steps else case.replies:
         if TRACEBACK in reply.message.text and "```" not in reply.message.text:
-            yield from _at(case.step(reply.step), 0.52, "This message carries a traceback.")
+            yield from _at(case.step(reply.step), 0.43, "This message carries a traceback.")
             return
 
 

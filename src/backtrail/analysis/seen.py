@@ -13,6 +13,7 @@ from backtrail.jsontext import loads_or_text
 from backtrail.redact import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
+_DIGITS_OF_ID = re.compile(r"[A-Z_](?<!USD|EUR|GBP|RMB|CNY|TWD|HKD|JPY)(\d{1,15})", re.ASCII)
 _SPACED_DIGITS = re.compile(r"(?<!\d)\d+(?:[ ,.)/-]{1,2}\d+)+", re.ASCII)
 _LONG_ID_CHARS = 20
 
@@ -38,6 +39,7 @@ class Seen:
         self._texts: list[tuple[str, bool]] = []
         self._read_for_numbers = self._read_for_ids = 0
         self._numbers: dict[float, None] = {}
+        self._id_numbers: set[float] = set()
         self._ids: dict[str, str] = {}
         self._spoken: deque[float] = deque(maxlen=_SPOKEN_NUMBERS)
         self._own: set[float] = set()
@@ -58,9 +60,11 @@ class Seen:
         self._spoken.append(value)
 
     def numbers(self) -> dict[float, None]:
-        """In order of first appearance."""
+        """In order of first appearance, and without the digits of ids."""
         for text, is_result in self._texts[self._read_for_numbers :]:
-            self._numbers.update(dict.fromkeys(numbers_in(text)))
+            pieces = _DIGITS_OF_ID.split(text)
+            self._id_numbers.update(map(float, pieces[1::2]))
+            self._numbers.update(dict.fromkeys(numbers_in(" ".join(pieces[::2]))))
             if is_result and text.startswith(("{", "[")) and text.count(",") > 1:
                 self._numbers.update(dict.fromkeys(column_totals(loads_or_text(text))))
         self._read_for_numbers = len(self._texts)
@@ -69,7 +73,8 @@ class Seen:
     def support_for(self, figure: Figure) -> Support:
         if figure.value in self._own or figure.value in self.numbers() or self.is_exhausted:
             return "given"
-        if Operands(self._spoken).give(figure):
+        # "Flight 253" comes from BA253, and "$253" does not.
+        if (not figure.is_amount and figure.value in self._id_numbers) or Operands(self._spoken).give(figure):
             return "given"
         self._searches += 1
         if any(abs(number - figure.value) <= figure.rounding for number in self._numbers):

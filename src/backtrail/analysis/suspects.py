@@ -6,6 +6,7 @@ equals the earliest wins, since later faults tend to follow from it.
 
 from collections.abc import Iterator
 
+from backtrail.analysis.actions import is_write
 from backtrail.analysis.case import Case
 from backtrail.analysis.kinds import ENDING_KINDS, KINDS
 from backtrail.analysis.leads import Lead, leads_in
@@ -80,7 +81,7 @@ def _lead_of(case: Case, finding: Finding, invented: int) -> Lead | None:
         weight = _HIGH
     elif finding.kind == "tool_error" and (step.kind == "llm" or case.recovered_from(step)):
         weight = _RECOVERED
-    elif finding.kind in _GAPS and step.number < invented:
+    elif finding.kind in _GAPS and step.number < invented and not is_write(step.name):
         weight = _HIGH
     elif finding.severity == "medium":
         weight = _MEDIUM.get(finding.kind, 0 if finding.kind in KINDS else 0.7)

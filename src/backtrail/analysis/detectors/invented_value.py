@@ -50,7 +50,8 @@ def _argument_severity(case: Case, value: Unsourced) -> Severity | None:
 
 def _invented_figures(case: Case, values: list[Unsourced]) -> Finding:
     amounts = any(value.figure and value.figure.is_amount for value in values)
-    had_nothing = any(number < values[0].step for number in case.unrecovered)
+    failed = (step for step in case.tool_steps if step.number in case.unrecovered and not is_write(step.name))
+    had_nothing = any(step.number < values[0].step for step in failed)
     results = (as_text(step.output) for step in case.tool_steps if step.number < values[0].step)
     had_no_figures = len(values) > 1 and not any(re.search(r"\d", result) for result in results)
     is_sure = had_nothing or had_no_figures or (amounts and values[-1].operands <= _FEW_OPERANDS)
