@@ -131,13 +131,22 @@ def with_openinference(url: str, module: str, name: str) -> Recording:
 
 
 def with_vcrpy(folder: str) -> Recording:
-    """Writing the cassette is left out, to vcrpy's advantage."""
     import vcr
 
-    return lambda: vcr.use_cassette(tempfile.mktemp(dir=folder), record_mode="all", serializer="json")
+    @contextmanager
+    def recording() -> Iterator[None]:
+        with vcr.use_cassette(f"{tempfile.mkdtemp(dir=folder)}/cassette.yaml") as cassette:
+            # Leaving the block would save it, but would also count the time that unpatching takes.
+            _exports.append(cassette._save)
+            yield
+            _exports.pop()
+            assert len(cassette) == BATCH
+
+    return recording
 
 
 _exports: list[Callable[[], object]] = []
+"""What puts the calls so far where they are kept. Backtrail has nothing to add: it writes as it goes."""
 
 
 def added_ms(ask: Ask, stream: bool, recording: Recording, rounds: int) -> float:

@@ -11,7 +11,7 @@ from backtrail.model.wire import WireResponse
 
 def framed(chunks, content_type="text/event-stream", *, from_model=True):
     response = WireResponse(200, [("Content-Type", content_type)], [])
-    fill_in(response, [(0.0, chunk) for chunk in chunks], from_model=from_model)
+    fill_in(response, chunks, range(len(chunks)), from_model=from_model)
     return response
 
 
@@ -21,6 +21,16 @@ def test_frames_end_where_events_do_wherever_the_network_cuts(texts, ending, esc
     cuts = sorted(data.draw(st.sets(st.integers(0, len(body)))) | {0, len(body)})
     response = framed([body[start:stop] for start, stop in pairwise(cuts)])
     assert [frame.payload() for frame in response.frames] == texts
+
+
+def test_a_frame_has_the_time_of_its_last_chunk_and_half_a_character_is_dropped():
+    frames = framed([b"data: 1\n", b"\ndata: 2\n\nda", b"ta: 3\n\n", "data: 北".encode()[:-1]]).frames
+    assert [(frame.ms, frame.text.strip()) for frame in frames] == [
+        (1, "data: 1"),
+        (1, "data: 2"),
+        (2, "data: 3"),
+        (3, "data:"),
+    ]
 
 
 def test_chinese_is_kept_as_typed_but_no_line_break_is_made():

@@ -99,7 +99,7 @@ def sent(name, say, streamed):
 
 def read(name, chunks):
     response = WireResponse(200, [], [])
-    fill_in(response, [(0.0, chunk) for chunk in chunks], from_model=True)
+    fill_in(response, chunks, [0.0] * len(chunks), from_model=True)
     return PROTOCOLS[name].read_reply(PROTOCOLS[name].body_of(response))
 
 

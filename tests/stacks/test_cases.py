@@ -153,6 +153,19 @@ def test_structured_output_is_no_step_even_when_it_is_sent_back(stack, server, n
     assert ([step.name for step in run.tool_steps], run.answer) == (["weather"], {"city": "Rome"})
 
 
+def test_a_langchain_tool_that_updates_the_state_does_so_in_replay(stack, server):
+    server.script(PARIS, Say("sunny"))
+    run = recorded_and_replayed(stack("on_langchain"), server, "command")
+    assert (run.steps[1].input, run.answer) == ({"city": "Paris"}, {"messages": "sunny", "cities": ["Paris"]})
+    assert outline(run)[:5] == [
+        "Forecaster",
+        "Forecaster > model",
+        "Forecaster > model > gpt-4o",
+        "Forecaster > tools",
+        "Forecaster > tools > weather",
+    ]
+
+
 def test_a_loop_with_no_decorator_is_refused_and_replays_with_live_tools(stack, project, server):
     project.env["UNDECORATED"] = "1"
     server.script(Say("hello"), PARIS, Say("sunny"))

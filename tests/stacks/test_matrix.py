@@ -63,7 +63,7 @@ def cell(stack, project, name, mode):
 
 
 @pytest.mark.parametrize(("name", "mode"), [(name, mode) for name, modes in CELLS.items() for mode in modes])
-def test_a_stack_is_recorded_replayed_and_forked(cell, project, server, name, mode):
+def test_a_stack_is_recorded_replayed_and_forked(stack, cell, project, server, name, mode):
     script = turns(name, mode)
     server.script(*script, *script)
     unrecorded = cell.plain(mode)
@@ -89,8 +89,9 @@ def test_a_stack_is_recorded_replayed_and_forked(cell, project, server, name, mo
     assert cell.take_effects() == []
 
     if mode == CELLS[name][0]:
+        # In a fresh Python, where the hooks go in as the program imports each library.
         server.script(*script)
-        cell.record(mode, flags=["--fault", "weather:empty=1"])
+        stack(f"on_{name}", preloaded=False).record(mode, flags=["--fault", "weather:empty=1"])
         assert [step.attempts[0].injected for step in project.load().tool_steps[:1]] == ["empty"]
         assert "sunny" not in json.dumps(server.requests[-1].body)
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from time import perf_counter
+from time import perf_counter_ns
 
 from backtrail.capture import unfit
-from backtrail.capture.frames import Chunk, fill_in
+from backtrail.capture.frames import fill_in
 from backtrail.capture.responses import kept_headers, write_response
 from backtrail.capture.traffic import Request, model_call, other_call
 from backtrail.model.wire import WireResponse
@@ -18,7 +18,8 @@ from backtrail.record.seam import Call, Directive
 
 MAX_BODY_BYTES = 64 * 2**20
 
-Decode = Callable[[list[Chunk]], Iterable[Chunk]]
+Decode = Callable[[list[bytes]], list[bytes]]
+"""Gives what each chunk of a compressed body adds to the plain one."""
 Translate = Callable[[OSError], Exception]
 
 _PERFORM = Directive()
@@ -68,11 +69,12 @@ class Exchange:
         self._path = path
         self._protocol = PROTOCOLS[call.attrs["protocol"]] if call.kind == "llm" else None
         self._pid = os.getpid()
-        self._chunks: list[Chunk] = []
+        self._chunks: list[bytes] = []
+        self._arrivals_ns: list[int] = []
         self._size = 0
         call.scope.transporting = True
         self.directive = call.begin() or _PERFORM
-        self._started = perf_counter()
+        self._started_ns = perf_counter_ns()
 
     @property
     def begun(self) -> bool:
@@ -110,7 +112,7 @@ class Exchange:
     def respond(self, status: int, headers: Iterable[tuple[str, str]], decode: Decode | None = None) -> None:
         """The headers came. `decode` undoes the body's content encoding."""
         self._response = WireResponse(status, kept_headers(headers), [])
-        self._decode, self._size = decode, 0
+        self._decode = decode
         self.call.recorder.unfinished.add(self)
         if status >= 400:
             _last_failed.set([self.call])
@@ -118,7 +120,8 @@ class Exchange:
     def feed(self, data: bytes) -> None:
         self._size += len(data)
         if self._size <= MAX_BODY_BYTES:
-            self._chunks.append((round((perf_counter() - self._started) * 1000, 1), data))
+            self._chunks.append(data)
+            self._arrivals_ns.append(perf_counter_ns())
 
     def watch(self, body: Iterable[bytes]) -> Iterator[bytes]:
         """Hand each chunk on as it arrives, and close the attempt after the last."""
@@ -135,7 +138,7 @@ class Exchange:
         """What the director makes of a whole response."""
         assert self.directive.alter is not None
         response = WireResponse(status, kept_headers(headers), [])
-        fill_in(response, [(0.0, body)], from_model=self._protocol is not None)
+        fill_in(response, [body], [0.0], from_model=self._protocol is not None)
         altered: WireResponse = self.directive.alter(response)
         return altered
 
@@ -149,8 +152,9 @@ class Exchange:
         try:
             if self._size > MAX_BODY_BYTES:
                 self._note_oversized(attrs, chunks)
-            decoded = list(self._decode(chunks)) if self._decode else chunks
-            fill_in(response, decoded, from_model=self._protocol is not None)
+            times_ms = [(ns - self._started_ns) // 100_000 / 10 for ns in self._arrivals_ns]
+            decoded = self._decode(chunks) if self._decode else chunks
+            fill_in(response, decoded, times_ms, from_model=self._protocol is not None)
             write_response(self.call, self._protocol, response, attrs, error)
         except Exception as bug:
             self.call.recorder.swallow(bug)
@@ -159,7 +163,7 @@ class Exchange:
         """Reading the body raised `error`. A generator that is closed has only been left."""
         self.close(error=None if isinstance(error, GeneratorExit) else error)
 
-    def _note_oversized(self, attrs: dict[str, bool], chunks: list[Chunk]) -> None:
+    def _note_oversized(self, attrs: dict[str, bool], chunks: list[bytes]) -> None:
         attrs["oversized"] = True
         if self.call.kind == "io":
             chunks.clear()

@@ -1,66 +1,63 @@
-"""Cuts a body into frames where its events end, not where the network happened to cut it."""
+"""Cuts a body into frames where its events end, not where the network happened to cut it.
+
+A stream has hundreds of events, so the work is done on the whole body at once. UTF-8 never uses the bytes
+FE and FF, which can therefore mark places in it.
+"""
 
 import binascii
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, repeat
 
+from backtrail.jsontext import loads
 from backtrail.model.wire import Frame, WireResponse
 
-Chunk = tuple[float, bytes]
-"""When some bytes arrived, in milliseconds from the start of the attempt, and the bytes."""
-
-_EVENT_END = re.compile(rb"\n\r?\n")
-_LINE_END = re.compile(rb"\n")
+_CUT, _BACKSLASH = b"\xff", b"\xfe"
 _LINE_TYPES = ("application/x-ndjson", "application/jsonl")
-# Escapes of characters past ASCII, but for the three that Python takes for line breaks.
-# An escaped backslash is consumed first, so that it starts none.
-_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7]|0085|202[89])[0-9a-fA-F]{4})+)")
+# Escapes of whole characters past ASCII, but for the three that Python takes for line breaks.
+_ESCAPE = rb"\\u(?:(?!00[0-7]|0085|202[89]|d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
+_ESCAPES = re.compile(rb"(%s(?:%s)*)" % (_ESCAPE, _ESCAPE), re.IGNORECASE)
 
 
-def fill_in(response: WireResponse, chunks: list[Chunk], *, from_model: bool) -> None:
-    """Give `response` its body."""
-    if not chunks:
+def fill_in(
+    response: WireResponse, chunks: Sequence[bytes], times_ms: Sequence[float], *, from_model: bool
+) -> None:
+    """Give `response` the body that came in `chunks`, each at its time."""
+    if not (body := b"".join(chunks)):
         return
     content_type = (response.header("content-type") or "").lower()
     # Some compatible hosts send their events as plain text, and SDKs do not mind.
-    events = content_type.startswith("text/event-stream") or (
-        from_model and chunks[0][1].startswith((b"data:", b"event:"))
+    is_events = content_type.startswith("text/event-stream") or (
+        from_model and body.startswith((b"data:", b"event:"))
     )
-    response.streamed = events or content_type.startswith(_LINE_TYPES)
+    is_stream = is_events or content_type.startswith(_LINE_TYPES)
     try:
-        if response.streamed:
-            response.frames = list(_split(chunks, _EVENT_END if events else _LINE_END))
-        else:
-            response.frames = [Frame(chunks[-1][0], b"".join(data for _, data in chunks).decode())]
-    except UnicodeDecodeError:
-        encoded = binascii.b2a_base64(b"".join(data for _, data in chunks), newline=False).decode()
-        response.frames, response.binary, response.streamed = [Frame(chunks[-1][0], encoded)], True, False
-    if from_model or "json" in content_type:
-        for frame in response.frames:
-            if "\\u" in frame.text:
-                # The same JSON, with Chinese and other scripts as characters rather than escapes.
-                frame.text = _ESCAPES.sub(_unescape, frame.text)
-
-
-def _split(chunks: Iterable[Chunk], boundary: re.Pattern[bytes]) -> Iterator[Frame]:
-    pending = bytearray()
-    ms = 0.0
-    for ms, data in chunks:
-        # A boundary may have begun in the chunk before.
-        start, searched = 0, max(len(pending) - 2, 0)
-        pending += data
-        while found := boundary.search(pending, searched):
-            searched = found.end()
-            yield Frame(ms, pending[start:searched].decode())
-            start = searched
-        del pending[:start]
-    if pending:
+        body.decode()
+    except UnicodeDecodeError as error:
         # A stream that was left early may end in the middle of a character.
-        yield Frame(ms, pending.decode(errors="ignore"))
+        if not (is_stream and error.reason == "unexpected end of data"):
+            response.frames = [Frame(times_ms[-1], binascii.b2a_base64(body, newline=False).decode())]
+            response.binary = True
+            return
+        body = body[: error.start]
+
+    if is_stream:
+        ending = b"\n\n" if is_events else b"\n"
+        if is_events and b"\r" in body:
+            body = body.replace(b"\n\r\n", b"\n\r\n" + _CUT)
+        body = (ending + _CUT).join(body.split(ending)).removesuffix(_CUT)
+    parts = body.split(_CUT)
+    last_chunks = map(bisect_left, repeat(list(accumulate(map(len, chunks)))), accumulate(map(len, parts)))
+    if (from_model or "json" in content_type) and b"\\u" in body:
+        parts = _as_typed(body).split(_CUT)
+    response.frames = list(map(Frame, map(times_ms.__getitem__, last_chunks), map(bytes.decode, parts)))
+    response.streamed = is_stream
 
 
-def _unescape(hit: re.Match[str]) -> str:
-    try:
-        return bytes.fromhex(hit[1].replace("\\u", "")).decode("utf-16-be") if hit[1] else hit[0]
-    except UnicodeDecodeError:
-        return hit[0]
+def _as_typed(json_text: bytes) -> bytes:
+    """The same JSON, with Chinese and other scripts as characters rather than escapes."""
+    parts = _ESCAPES.split(_BACKSLASH.join(json_text.split(b"\\\\")))
+    if len(parts) > 1:
+        parts[1::2] = map(str.encode, loads(b'["%s"]' % b'","'.join(parts[1::2])))
+    return b"".join(parts).replace(_BACKSLASH, b"\\\\")

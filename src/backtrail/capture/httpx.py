@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
-from backtrail.capture.frames import Chunk
 from backtrail.capture.patching import Function, patch
 from backtrail.capture.responses import served_chunks, served_chunks_async
 from backtrail.capture.traffic import Request
@@ -107,20 +106,20 @@ class _Transport:
             wire.status, headers=headers, stream=self._body_class(exchange, _Served(wire))
         )
 
-    def _decode(self, encoding: str, chunks: list[Chunk]) -> Iterator[Chunk]:
-        arrived_ms = 0.0
+    def _decode(self, encoding: str, chunks: list[bytes]) -> list[bytes]:
+        decoded: list[bytes] = []
 
         def compressed() -> Iterator[bytes]:
-            nonlocal arrived_ms
-            for ms, data in chunks:
-                arrived_ms = ms
-                yield data
+            for chunk in chunks:
+                decoded.append(b"")
+                yield chunk
 
         response = self._httpx.Response(200, headers={"content-encoding": encoding}, content=compressed())
         # A body that was left early ends in the middle of a block.
         with suppress(self._httpx.DecodingError):
             for data in response.iter_bytes():
-                yield arrived_ms, data
+                decoded[-1] += data
+        return decoded
 
 
 class _Body:

@@ -4,6 +4,7 @@
 that LangChain's callbacks and error handling work on a served result as on a real one.
 """
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -66,7 +67,8 @@ def _parse_arguments(scope: Scope, original: Original, tool: Any, *_: Any, **__:
 def _hook_bodies(base: type, tool_class: type) -> None:
     for name, is_async in (("_run", False), ("_arun", True)):
         # The base class's `_arun` only sends `_run` to a thread, and LangChain tests for it by identity.
-        if getattr(tool_class, name) is not getattr(base, name):
+        body = inspect.getattr_static(tool_class, name)
+        if inspect.isfunction(body) and body is not getattr(base, name):
             hook(tool_class, name)(partial(_body, is_async))
 
 

@@ -51,8 +51,11 @@ class _Workflow(FrameworkSpan):
             self._successor.end()
 
     def _conclude(self, result: Any) -> Any:
-        # A call that waits for approval has not run. Once approved, it is a step.
-        note_bodiless(self.scope, *filter(None, (item.name for item in result.interruptions)))
+        # A function tool that waits for approval has not run, and is a step if it does. Others have no hook.
+        waiting = (
+            item for item in result.interruptions if getattr(item.raw_item, "type", "") == "function_call"
+        )
+        note_bodiless(self.scope, *(item.name for item in waiting))
         note_paused(self.scope, bool(result.interruptions))
         return result.final_output
 

@@ -2,6 +2,7 @@
 
 import binascii
 from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -18,9 +19,11 @@ from backtrail.record.drivers import wait, wait_async
 from backtrail.record.seam import Call, Directive
 from backtrail.values.http import is_kept_header
 
+_is_kept = lru_cache(maxsize=512)(is_kept_header)
+
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [header for header in headers if is_kept_header(header[0])]
+    return [header for header in headers if _is_kept(header[0])]
 
 
 def write_response(

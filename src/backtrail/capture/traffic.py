@@ -1,6 +1,7 @@
 """What an HTTP request is to Backtrail: a model call, another call that replay serves, or neither."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from backtrail.providers import protocol_for
 from backtrail.record.context import Scope
 from backtrail.record.pieces import split_object
 from backtrail.record.seam import Call
+from backtrail.redact import Redactor
 
 _UPLOAD_PATHS = (
     "/v1/traces",
@@ -78,10 +80,15 @@ def other_call(scope: Scope, request: Request) -> Call | None:
 
 
 def _labels(scope: Scope, request: Request) -> dict[str, Any]:
-    path = scope.recorder.content.redactor.text(request.path)
+    path = _redacted(request.path, scope.recorder.content.redactor)
     attrs: dict[str, Any] = {"method": request.method, "host": request.host, "path": path}
     if request.timeout_s is not None:
         attrs["timeout_s"] = request.timeout_s
     if request.headers.get("x-stainless-retry-count", "0") != "0":
         attrs["sdk_retry"] = True
     return attrs
+
+
+@lru_cache(maxsize=256)
+def _redacted(path: str, redactor: Redactor) -> str:
+    return redactor.text(path)

@@ -1,5 +1,6 @@
 """Gemini's `generateContent`, direct or on Vertex AI. Its fields may be spelled `likeThis` or `like_this`."""
 
+import base64
 import re
 from collections import defaultdict
 from functools import lru_cache
@@ -37,6 +38,8 @@ _STATUSES = {
 _PARAMS = {"temperature": "temperature", "seed": "seed", "maxOutputTokens": "max_tokens", "topP": "top_p"}
 # A function's response must be an object, so SDKs put a plain result under one of these keys.
 _RESULT_KEYS = ("result", "output", "return_value", "content", "error")
+# Gemini 3 refuses a call that is sent back with no signature, and takes this for one that it did not make.
+_UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
 _URL_SAFE = str.maketrans("-_", "+/")
 
 
@@ -115,17 +118,7 @@ class Gemini(Protocol):
     def write_reply(self, reply: Reply) -> Json:
         said = reply.message
         parts: list[Json] = [{"text": said.text}] if said.text or not said.tool_calls else []
-        parts += [
-            {
-                "functionCall": {
-                    "name": call.name,
-                    "args": call.arguments or {},
-                    "id": call.id or fresh_id("call_"),
-                }
-            }
-            for call in said.tool_calls
-            if not call.hosted
-        ]
+        parts += [_write_call(call) for call in said.tool_calls if not call.hosted]
         reason = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}.get(finish_reason_of(reply), "STOP")
         sent, received = reply.usage.input_tokens or 0, reply.usage.output_tokens or 0
         usage = {
@@ -164,6 +157,11 @@ def read_usage(usage: Json) -> Usage:
 
 def write_error(status: int, message: str) -> Json:
     return {"error": {"code": status, "message": message, "status": _STATUSES.get(status, "UNKNOWN")}}
+
+
+def _write_call(call: ToolCall) -> Json:
+    asked = {"name": call.name, "args": call.arguments or {}, "id": call.id or fresh_id("call_")}
+    return {"functionCall": asked, "thoughtSignature": _UNSIGNED}
 
 
 def _read_parts(content: Json) -> list[Message]:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import repeat, takewhile
 from typing import Any
 
 from backtrail.jsontext import as_text
@@ -37,11 +37,10 @@ class OpenAIChat(Protocol):
         body: Json = {}
         choices: dict[int, _Choice] = defaultdict(_Choice)
         for payload in payloads:
-            for key in ("id", "model", "usage", "error"):
-                if value := payload.get(key):
-                    body[key] = value
             for choice in payload.get("choices") or ():
                 choices[choice.get("index") or 0].add(choice)
+        for key in ("id", "model", "usage", "error"):
+            body[key] = next(filter(None, map(dict.get, reversed(payloads), repeat(key))), None)
         return body | {"choices": [choices[index].whole() for index in sorted(choices)]}
 
     def edited(self, request: Json, edits: Json) -> Json:
@@ -95,14 +94,16 @@ class _Choice:
 
     def add(self, choice: Json) -> None:
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
-        delta = choice.get("delta") or {}
-        for key in _TEXT_DELTAS:
-            if isinstance(text := delta.get(key), str):
-                self.texts[key].append(text)
-        if audio := delta.get("audio"):
-            self.texts["content"].append(audio.get("transcript") or "")
-        legacy = delta.get("function_call")
-        for part in [{"index": 0, "function": legacy}] if legacy else delta.get("tool_calls") or ():
+        for key, value in (choice.get("delta") or {}).items():
+            if key in _TEXT_DELTAS and isinstance(value, str):
+                self.texts[key].append(value)
+            elif key == "audio" and value:
+                self.texts["content"].append(value.get("transcript") or "")
+            elif key in ("tool_calls", "function_call") and value:
+                self._add_calls(value if key == "tool_calls" else [{"index": 0, "function": value}])
+
+    def _add_calls(self, parts: list[Json]) -> None:
+        for part in parts:
             # Some compatible hosts send whole calls with no index.
             call = self.calls.setdefault(part.get("index", part.get("id")), {"name": "", "arguments": []})
             function = part.get("function") or {}

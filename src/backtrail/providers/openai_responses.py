@@ -7,6 +7,7 @@ from typing import Any
 
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
+from backtrail.model.wire import WireResponse
 from backtrail.providers.openai_chat import read_message, read_tool, with_system
 from backtrail.providers.parts import finish_reason_of, fresh_id, merged, read_arguments, read_role
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
@@ -62,10 +63,14 @@ class OpenAIResponses(Protocol):
         limit = params.get("max_output_tokens")
         return params if limit is None else params | {"max_tokens": limit}
 
+    def body_of(self, response: WireResponse) -> Json:
+        # A stream's last event holds the whole response, though some hosts leave its output empty.
+        match response.frames[-1].payload() if response.streamed and response.frames else None:
+            case {"type": ending, "response": {"output": [_, *_]} as whole} if ending in _ENDINGS:
+                return dict(whole)
+        return super().body_of(response)
+
     def join(self, payloads: list[Json]) -> Json:
-        last = payloads[-1] if payloads else {}
-        if last.get("type") in _ENDINGS and last["response"].get("output"):
-            return dict(last["response"])
         body: Json = {}
         items: dict[int, Json] = defaultdict(dict)
         deltas: dict[tuple[int, str, str], list[str]] = defaultdict(list)
@@ -82,7 +87,7 @@ class OpenAIResponses(Protocol):
         for (index, kind, field), texts in deltas.items():
             if not items[index].get("done"):
                 items[index] |= {"type": kind, field: "".join(texts), "role": "assistant"}
-        return body | {"output": [items[index] for index in sorted(items)]}
+        return body | {"output": body.get("output") or [items[index] for index in sorted(items)]}
 
     def continues(self, params: Json) -> str | None:
         return params.get("previous_response_id") or self.conversation(params)

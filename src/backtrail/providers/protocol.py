@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -58,8 +59,10 @@ class Protocol(ABC):
         return payloads[-1] if payloads else {}
 
     def body_of(self, response: WireResponse) -> Json:
-        payloads = [payload for frame in response.frames if isinstance(payload := frame.payload(), dict)]
-        return self.join(payloads) if response.streamed else next(iter(payloads), {})
+        if response.streamed:
+            return self.join([payload for payload in _payloads(response.frames) if isinstance(payload, dict)])
+        payload = response.frames[0].payload() if response.frames else None
+        return payload if isinstance(payload, dict) else {}
 
     def model_in(self, path: str) -> str | None:
         """The model, where the path names it."""
@@ -145,6 +148,15 @@ def sse(payload: Json) -> str:
     """One server-sent event, named for its payload's type if that has one."""
     name = f"event: {payload['type']}\n" if "type" in payload else ""
     return f"{name}data: {dumps(payload).decode()}\n\n"
+
+
+def _payloads(frames: list[Frame]) -> list[Any]:
+    """Parsed as one array where each event ends with one line of data, as nearly all do."""
+    if frames and not frames[0].text.startswith("{"):
+        lines = [data for frame in frames if "{" in (data := frame.text.partition("data:")[2])]
+        with suppress(ValueError):
+            return list(loads(f"[{','.join(lines)}]"))
+    return [frame.payload() for frame in frames]
 
 
 def _json_response(status: int, body: Json, headers: Iterable[tuple[str, str]] = ()) -> WireResponse:

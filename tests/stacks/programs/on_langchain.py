@@ -1,8 +1,9 @@
 import os
 
 import scenario
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
@@ -118,6 +119,19 @@ def decorated():
     return forecaster(tools=[weather]).invoke(asking("Paris?"))["messages"][-1].text
 
 
+def command():
+    class State(AgentState):
+        cities: list[str]
+
+    @tool
+    def weather(city: str, runtime: ToolRuntime) -> Command:
+        """The weather in a city."""
+        result = ToolMessage(scenario.look_up(city), tool_call_id=runtime.tool_call_id)
+        return Command(update={"cities": [city], "messages": [result]})
+
+    return forecaster(tools=[weather], state_schema=State).invoke(asking("Paris?"))["cities"]
+
+
 def unhooked():
     def run_by_hand(state):
         calls = state["messages"][-1].tool_calls
@@ -129,5 +143,5 @@ def unhooked():
 if __name__ == "__main__":
     scenario.main(
         [plain, streamed_own_graph, asynchronous, async_streamed],
-        [structured, sub_agent, approval, decorated, unhooked],
+        [structured, sub_agent, approval, decorated, command, unhooked],
     )
