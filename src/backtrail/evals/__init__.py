@@ -1,0 +1,1 @@
+"""Scores an agent on a set of cases, and turns runs into tests."""

@@ -1,0 +1,91 @@
+"""Runs trials side by side, each within its time.
+
+The workers are plain daemon threads: a pool could neither replace one that hangs, nor exit without it.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from backtrail.evals.event_loop import start_unscoped
+from backtrail.evals.model import Trial
+from backtrail.evals.trial import Bench, Prepared, RunningTrial
+
+_TICK_S = 0.02
+
+
+class Crew:
+    def __init__(self, bench: Bench, on_trial: Callable[[Prepared, Trial], None]) -> None:
+        self.left_threads = False
+        """Some agent's thread may still be running."""
+        self._bench = bench
+        self._on_trial = on_trial
+        self._waiting: deque[tuple[Prepared, int]] = deque()
+        self._running: set[RunningTrial] = set()
+        self._unfinished = 0
+        self._error: BaseException | None = None
+        self._over = threading.Event()
+        self._lock = threading.Lock()
+
+    def run(self, trials: Iterable[tuple[Prepared, int]], jobs: int, timeout_s: float) -> None:
+        """Each trial is a case and its number. A check's `BacktrailError`, or Ctrl-C, stops them all."""
+        self._waiting.extend(trials)
+        self._unfinished, workers = len(self._waiting), 1
+        start_unscoped(self._work)
+        try:
+            while self._unfinished and not self._over.wait(_TICK_S):
+                with self._lock:
+                    ages = {trial: time.monotonic() - trial.started for trial in self._running}
+                # Threads only slow an agent that never waits, so the rest start once a trial is seen to.
+                if workers < jobs and any(age > _TICK_S / 10 for age in ages.values()):
+                    for _ in range(min(jobs - workers, len(self._waiting))):
+                        start_unscoped(self._work)
+                    workers = jobs
+                self._time_out([trial for trial, age in ages.items() if age > timeout_s], timeout_s)
+        finally:
+            self._stop()
+        if self._error:
+            raise self._error
+
+    def _work(self) -> None:
+        try:
+            while running := self._next():
+                if (trial := running.perform()) is None:
+                    return
+                self._finish(running, trial)
+        except BaseException as error:
+            self._error = self._error or error
+            self._over.set()
+
+    def _next(self) -> RunningTrial | None:
+        with self._lock:
+            if not self._waiting or self._over.is_set():
+                return None
+            self._running.add(running := RunningTrial(self._bench, *self._waiting.popleft()))
+            return running
+
+    def _finish(self, running: RunningTrial, trial: Trial) -> None:
+        with self._lock:
+            self._running.discard(running)
+            self._on_trial(running.prepared, trial)
+            self._unfinished -= 1
+            if not self._unfinished:
+                self._over.set()
+
+    def _time_out(self, overdue: list[RunningTrial], timeout_s: float) -> None:
+        if given_up := [running for running in overdue if running.give_up()]:
+            self.left_threads = True
+            for running in given_up:
+                self._finish(running, running.time_out(timeout_s))
+            self._bench.loop.leave_if_blocked()
+            for _ in given_up:
+                start_unscoped(self._work)
+
+    def _stop(self) -> None:
+        with self._lock:
+            self._over.set()
+            for running in self._running:
+                self.left_threads = True
+                if running.give_up():
+                    running.interrupt()

@@ -1,0 +1,206 @@
+"""An evaluation from start to end: prepare every case, resume if need be, run the trials, sum them up."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from backtrail import values
+from backtrail.capture import install_hooks
+from backtrail.errors import BacktrailError
+from backtrail.evals.cases import Case
+from backtrail.evals.checks import Rules, checks_of
+from backtrail.evals.comparison import compare
+from backtrail.evals.crew import Crew
+from backtrail.evals.event_loop import SharedLoop
+from backtrail.evals.figures import summarize
+from backtrail.evals.grading import preview
+from backtrail.evals.history import list_evaluations
+from backtrail.evals.model import CaseResult, Evaluation, Heading, Trial
+from backtrail.evals.own_checks import own_checks
+from backtrail.evals.resuming import Bookmark, Note, Resume
+from backtrail.evals.subject import Subject, project_sources
+from backtrail.evals.trial import Bench, Prepared
+from backtrail.jsontext import canonical, loads
+from backtrail.model.formatting import count, percent
+from backtrail.record import process
+from backtrail.record.content import Content
+from backtrail.record.context import using
+from backtrail.record.ids import new_run_id
+from backtrail.redact import find_stand_ins
+from backtrail.workspace import Workspace
+
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
+"""Takes the number of trials to run, and gives what is called after each."""
+
+
+class Setup(msgspec.Struct, kw_only=True):
+    """All that decides how a trial goes. Only an evaluation with the same setup is resumed."""
+
+    agent: str
+    source: str
+    name: str | None = None
+    repeat: int = 1
+    timeout_s: float = 300.0
+    rules: Rules = msgspec.field(default_factory=Rules)
+    faults: tuple[str, ...] = ()
+    seed: int = 0
+
+
+class Evaluator:
+    def __init__(
+        self, setup: Setup, cases: Sequence[Case], workspace: Workspace, say: Callable[[str], None]
+    ) -> None:
+        """Imports the agent, and raises for any mistake that can be found without calling it."""
+        self._setup, self._say = setup, say
+        if setup.faults:
+            from backtrail.policies.faults import parse_faults
+
+            parse_faults(setup.faults)
+        if process.active is None:
+            process.Process(workspace.settings, {}).activate()
+            install_hooks()
+        assert process.active is not None
+        self._process = process.active
+        with using(False):
+            self._subject = Subject(setup.agent)
+            own = own_checks(setup.rules, self._process.settings)
+        # The module's own `init()` may have added redaction rules. Where runs are kept is the command's choice.
+        home = {"home": workspace.settings.home, "store": workspace.settings.store}
+        self._process.configure(msgspec.structs.replace(self._process.settings, **home))
+        self._workspace, self._content = workspace, self._process.content
+        self._prepared = [
+            Prepared(case, result, checks_of(case, setup.rules, own))
+            for case, result in zip(cases, _named(cases, self._content), strict=True)
+        ]
+        for case in cases:
+            self._subject.arguments(case)
+        self._crew: Crew | None = None
+
+    @property
+    def left_threads(self) -> bool:
+        """Whether an agent's thread may still be running, which would hold up an ordinary exit."""
+        return bool(self._crew and self._crew.left_threads)
+
+    def run(
+        self,
+        *,
+        jobs: int,
+        resume: Resume = "if unchanged",
+        baseline: Evaluation | None = None,
+        progress: Progress = lambda _: nullcontext(lambda: None),
+    ) -> Evaluation:
+        self._review(baseline)
+        with Bookmark(self._workspace.settings.home_path, self._hash(self._setup)) as bookmark:
+            heading, finished = self._begin(bookmark, resume, baseline)
+            done = {(position, trial.number) for position, trials in finished.items() for trial in trials}
+            waiting = [
+                (prepared, number)
+                for number in range(1, heading.repeat + 1)
+                for prepared in self._prepared
+                if (prepared.result.position, number) not in done
+            ]
+            setup = self._setup
+            bench = Bench(
+                heading, self._subject, self._process, self._workspace, SharedLoop(), setup.faults, setup.seed
+            )
+            with progress(len(waiting)) as advance:
+
+                def keep(prepared: Prepared, trial: Trial) -> None:
+                    finished.setdefault(prepared.result.position, []).append(trial)
+                    advance()
+
+                self._crew = Crew(bench, keep)
+                self._crew.run(waiting, jobs, setup.timeout_s)
+        results = (prepared.result for prepared in self._prepared)
+        evaluation = summarize(
+            heading, (msgspec.structs.replace(r, trials=finished[r.position]) for r in results)
+        )
+        evaluation.comparison = compare(baseline, evaluation) if baseline else None
+        return evaluation
+
+    def _review(self, baseline: Evaluation | None) -> None:
+        if unchecked := [prepared.case for prepared in self._prepared if not prepared.checks]:
+            self._say(
+                f"Nothing is expected of {count(len(unchecked), 'case')} (first: {unchecked[0].place}), "
+                "so any answer passes there."
+            )
+        if baseline:
+            known = {case.identity for case in baseline.results}
+            if not any(prepared.result.identity in known for prepared in self._prepared):
+                raise BacktrailError(
+                    f"The baseline {baseline.name} has none of these cases. They are paired by id, or else by input."
+                )
+
+    def _begin(
+        self, bookmark: Bookmark, resume: Resume, baseline: Evaluation | None
+    ) -> tuple[Heading, dict[int, list[Trial]]]:
+        """The heading, and the trials that are already finished by their cases' positions."""
+        setup, redact = self._setup, self._content.redactor.text
+        note = Note(
+            evaluation=f"ev-{new_run_id()[:8]}",
+            cases=self._hash(
+                [msgspec.structs.replace(prepared.case, place="") for prepared in self._prepared]
+            ),
+            code=self._hash([path.read_text("utf-8", "replace") for path in project_sources()]),
+        )
+        unfinished = bookmark.unfinished(note, resume, self._say)
+        earlier = (
+            next(iter(list_evaluations(self._workspace, evaluation=unfinished)), None) if unfinished else None
+        )
+        if earlier:
+            note.evaluation = earlier.id
+            self._say(
+                f"Resuming {earlier.id}: {earlier.trials} of {earlier.cases * earlier.repeat} trials are done."
+            )
+        bookmark.keep(note)
+        heading = Heading(
+            id=note.evaluation,
+            name=redact(setup.name or note.evaluation),
+            agent=redact(setup.agent),
+            source=redact(setup.source),
+            started_at=earlier.started_at if earlier else time.time(),
+            cases=len(self._prepared),
+            repeat=setup.repeat,
+            faults=list(setup.faults),
+            baseline_id=baseline.id if baseline else None,
+        )
+        return heading, {case.position: case.trials for case in earlier.results} if earlier else {}
+
+    def _hash(self, value: Any) -> str:
+        return xxh3_64_hexdigest(self._content.redactor.json(canonical(value)))
+
+
+def apply_gates(evaluation: Evaluation, min_pass_rate: float | None) -> None:
+    # A mean of thirds may fall a rounding error short of the rate that it equals.
+    if min_pass_rate is not None and evaluation.pass_rate < min_pass_rate - 1e-9:
+        evaluation.missed_gates.append(
+            f"The pass rate is {percent(evaluation.pass_rate)}, under the minimum of {percent(min_pass_rate)}."
+        )
+    if (change := evaluation.comparison) and change.verdict == "regression":
+        evaluation.missed_gates.append(
+            f"The pass rate fell from {percent(change.before)} in {change.baseline} to {percent(change.after)}, "
+            "which is beyond noise."
+        )
+
+
+def _named(cases: Sequence[Case], content: Content) -> Iterator[CaseResult]:
+    seen: Counter[str] = Counter()
+    for position, case in enumerate(cases, 1):
+        subject = case.input if case.id is None else case.id
+        text = canonical(loads(content.redactor.json(values.dump(subject)))).decode()
+        # Stand-ins differ from key to key, and a baseline may come from another machine.
+        for stand_in in reversed(find_stand_ins(text)):
+            text = text[: stand_in.start] + stand_in.kind + text[stand_in.end :]
+        seen[text] += 1
+        yield CaseResult(
+            id=str(position) if case.id is None else content.redactor.text(case.id),
+            identity=f"case-{xxh3_64_hexdigest(f'{text} {seen[text]}'.encode())}",
+            position=position,
+            input=preview(case.input, content),
+            tags=[content.redactor.text(tag) for tag in case.tags],
+        )

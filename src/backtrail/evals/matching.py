@@ -1,0 +1,92 @@
+"""Finds an expected text or number in an answer, as a person reading it would."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from backtrail.jsontext import as_text, loads
+
+# A sign after a digit or a letter is a dash, as in 3-5 and A-17. Chinese has no spaces, so `\b` will not do.
+_NUMBER = re.compile(
+    r"(?P<sign>(?<![0-9A-Za-z)%-])-[$¥€£]?)?(?<![0-9A-Za-z_])"
+    r"(?P<digits>(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)*|(?<![.)\u3400-\u9fff])\.[0-9]+)"
+    r"(?P<exponent>[eE][-+]?[0-9]{1,3}(?![0-9A-Za-z]))?"
+)
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?")
+_FENCE = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
+
+
+def normal(text: str) -> str:
+    """Full-width forms as plain ones, and any run of white space as one space."""
+    # The full-width comma parts a list, where the plain one may group thousands.
+    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).replace("−", "-")
+    return re.sub(r"(?<![0-9]), |, (?![0-9])", ",", " ".join(text.split()))
+
+
+def contains(answer: str, expected: str) -> bool:
+    """Whether `expected` is there as a whole: not as part of a longer word or number. Case is ignored."""
+    answer, expected = normal(answer).casefold(), normal(expected).casefold()
+    if _PLAIN_NUMBER.fullmatch(expected):
+        return Decimal(expected.replace(",", "")) in numbers_in(answer, codes=False)
+    return (
+        re.search(_edge(expected[:1], "<") + re.escape(expected) + _edge(expected[-1:], ""), answer)
+        is not None
+    )
+
+
+def _edge(character: str, behind: str) -> str:
+    if character.isdigit():
+        return r"(?<![0-9])(?<![0-9][.,])" if behind else r"(?![0-9]|[.,][0-9])"
+    # Only alphabets that put spaces between words: those before the Indic and East Asian blocks.
+    is_spaced = character.isalpha() and character < "\u0900"
+    return rf"(?{behind}![^\W0-9_\u0900-\U0010ffff])" if is_spaced else ""
+
+
+def numbers_in(text: str, *, codes: bool = True) -> Iterator[Decimal]:
+    """A version such as 1.2.3 is no number. Nor, without `codes`, is one with a leading zero, such as 007."""
+    for found in _NUMBER.finditer(normal(text)):
+        digits = found["digits"].replace(",", "")
+        if digits.count(".") <= 1 and (codes or not re.match(r"0[0-9]", digits)):
+            yield Decimal("-" * bool(found["sign"]) + digits + (found["exponent"] or ""))
+
+
+def parse_json(answer: Any) -> Any:
+    """The data that an answer is or spells, in a code fence or not. Raises `ValueError`."""
+    if not isinstance(answer, str):
+        return answer
+    return loads(fenced[1] if (fenced := _FENCE.fullmatch(answer)) else answer)
+
+
+def holds(answer: Any, expected: Any) -> bool:
+    """`contains` for data: every item of a list is somewhere in it, and every key of an object has its value."""
+    if isinstance(expected, list):
+        return all(holds(answer, item) for item in expected) and (bool(expected) or equals(answer, []))
+    if not isinstance(expected, dict):
+        return contains(_words_of(answer), as_text(expected))
+    try:
+        data = parse_json(answer)
+    except ValueError:
+        return False
+    if isinstance(data, list):
+        return any(holds(item, expected) for item in data)
+    return isinstance(data, dict) and all(key in data and holds(data[key], expected[key]) for key in expected)
+
+
+def equals(answer: Any, expected: Any) -> bool:
+    """Texts are equal but for white space at their ends. Data is equal to the text that spells it."""
+    if isinstance(answer, str) and isinstance(expected, str):
+        return answer.strip() == expected.strip()
+    try:
+        data, wanted = parse_json(answer), parse_json(expected)
+    except ValueError:
+        return False
+    return bool(data == wanted) and isinstance(data, bool) == isinstance(wanted, bool)
+
+
+def _words_of(answer: Any) -> str:
+    """Data as its values alone, with no escapes, so that a key is never taken for an answer."""
+    if isinstance(answer, dict):
+        return _words_of(list(answer.values()))
+    return " | ".join(map(_words_of, answer)) if isinstance(answer, list) else as_text(answer)

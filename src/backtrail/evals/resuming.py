@@ -1,0 +1,78 @@
+"""Notes which evaluation a command left unfinished. The finished trials themselves are in the store."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from backtrail.errors import BacktrailError
+from backtrail.jsontext import dumps
+from backtrail.locks import try_lock
+from backtrail.settings import make_home
+
+Resume = Literal["if unchanged", "always", "never"]
+
+
+class Note(msgspec.Struct, kw_only=True):
+    version: int = 1
+    evaluation: str
+    cases: str
+    """A hash of the redacted cases."""
+    code: str
+    """A hash of the project's redacted source."""
+
+
+class Bookmark:
+    """One file for each command, locked while it runs and removed when it has finished."""
+
+    def __init__(self, home: Path, command_hash: str) -> None:
+        make_home(home)
+        self._path = home / "unfinished" / f"{command_hash}.json"
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._file = os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+        # The same command may be running in another terminal. Then this one is an evaluation of its own.
+        self._is_ours = try_lock(self._file.fileno())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if self._is_ours and error_type is None:
+            self._file.truncate(0)
+        self._file.close()
+        if self._is_ours and error_type is None:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def unfinished(self, now: Note, resume: Resume, say: Callable[[str], None]) -> str | None:
+        """The id of the evaluation to go on with."""
+        if (left := self._read()) is None or resume == "never":
+            return None
+        if left.cases != now.cases:
+            if resume == "always":
+                raise BacktrailError(f"The cases have changed, so {left.evaluation} cannot be resumed.")
+            say(
+                f"The cases have changed since {left.evaluation} was interrupted, so this is a new evaluation."
+            )
+        elif left.code != now.code and resume != "always":
+            say(
+                f"The code has changed since {left.evaluation} was interrupted, so this is a new evaluation. "
+                "(--resume keeps finished trials across a change of code.)"
+            )
+        else:
+            return left.evaluation
+        return None
+
+    def keep(self, note: Note) -> None:
+        if self._is_ours:
+            self._file.seek(0)
+            self._file.truncate(self._file.write(dumps(note)))
+
+    def _read(self) -> Note | None:
+        try:
+            return msgspec.json.decode(self._file.read(), type=Note) if self._is_ours else None
+        except msgspec.DecodeError:
+            return None

@@ -1,0 +1,201 @@
+"""One trial: one call of the agent, recorded as one run, with its scores."""
+
+import copy
+import inspect
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from xxhash import xxh32_intdigest
+
+from backtrail.errors import BacktrailError, Halt
+from backtrail.evals.cases import Case
+from backtrail.evals.checks import Attempt, Check, Miss
+from backtrail.evals.event_loop import SharedLoop
+from backtrail.evals.grading import cause_of, reason_of
+from backtrail.evals.history import trial_metadata
+from backtrail.evals.model import CaseResult, Heading, Trial
+from backtrail.evals.subject import Subject, answer_in, streamed
+from backtrail.model.events import read_events
+from backtrail.model.run import Run
+from backtrail.record import environment, randomness
+from backtrail.record.context import using
+from backtrail.record.journal import MAIN
+from backtrail.record.process import Process
+from backtrail.record.runs import note_end
+from backtrail.record.seam import Call, Director
+from backtrail.workspace import Workspace
+
+
+class Prepared(NamedTuple):
+    case: Case
+    result: CaseResult
+    """How reports name the case. It holds no trials."""
+    checks: dict[str, Check]
+
+
+class Bench(NamedTuple):
+    """What the trials of one evaluation share."""
+
+    heading: Heading
+    subject: Subject
+    process: Process
+    workspace: Workspace
+    loop: SharedLoop
+    faults: Sequence[str]
+    seed: int
+
+
+class TrialTimeout(Exception):
+    """The trial ran out of time."""
+
+
+class TrialAbandoned(Halt):
+    """The trial is over, so the agent's next call is not made."""
+
+
+class RunningTrial(Director):
+    """A worker calls `perform`. Another thread may `give_up` first, and only one of them ends the run."""
+
+    def __init__(self, bench: Bench, prepared: Prepared, number: int) -> None:
+        self.prepared, self.number = prepared, number
+        self._bench = bench
+        self._ending = threading.Lock()
+        self._abandoned = False
+        self._awaited: Future[Any] | None = None
+        self._random_state = random.getstate()
+        subject, labels = bench.subject, {"evaluation": bench.heading.id}
+        self._recorder = bench.process.start_run(
+            {"name": subject.run_name, "origin": "eval", "entry": subject.entry, "cwd": os.getcwd()}
+            | ({"tags": prepared.result.tags} if prepared.result.tags else {})
+            | ({"faults": bench.faults} if bench.faults else {})
+            | {"metadata": labels}
+        )
+        self._recorder.directors[:0] = [self, *self._fault_directors()]
+        self.started = time.monotonic()
+
+    def direct(self, call: Call) -> None:
+        if self._abandoned:
+            raise TrialAbandoned
+
+    def perform(self) -> Trial | None:
+        """`None` if the trial was given up meanwhile."""
+        answer = error = None
+        try:
+            with using(self._recorder.scope):
+                answer = self._answer()
+        except BaseException as raised:
+            error = raised
+        return self._conclude(answer, error) if self._ending.acquire(blocking=False) else None
+
+    def give_up(self) -> bool:
+        """Take the trial from its worker, unless the agent has already answered."""
+        if not self._ending.acquire(blocking=False):
+            return False
+        self._abandoned = True
+        if self._awaited:
+            self._awaited.cancel()
+        return True
+
+    def time_out(self, timeout_s: float) -> Trial:
+        """Follows `give_up`."""
+        return self._conclude(None, TrialTimeout(f"No answer within {timeout_s:g} s."))
+
+    def interrupt(self) -> None:
+        """Follows `give_up`. The run gets no scores, so resuming tries the trial again."""
+        note_end(self._recorder, KeyboardInterrupt())
+        self._close()
+
+    def _fault_directors(self) -> list[Director]:
+        if not self._bench.faults:
+            return []
+        from backtrail.policies.faults import FaultDirector, parse_faults
+
+        # Each trial meets faults of its own, and the same ones in every evaluation with this seed.
+        seed = xxh32_intdigest(f"{self._bench.seed} {self.prepared.result.identity} {self.number}".encode())
+        return [FaultDirector(parse_faults(self._bench.faults), seed)]
+
+    def _answer(self) -> Any:
+        subject, case = self._bench.subject, self.prepared.case
+        args, kwargs = subject.arguments(case)
+        if not isinstance(case.input, str):
+            # An agent that appends to its messages must not change what the next trial is given.
+            args, kwargs = copy.deepcopy((args, kwargs))
+        result = subject.function(*args, **kwargs)
+        if inspect.isawaitable(result) or inspect.isasyncgen(result):
+            self._awaited = self._bench.loop.finish(result)
+            result, error = self._awaited.result()
+            if error:
+                raise error
+        return answer_in(streamed(list(result)) if inspect.isgenerator(result) else result)
+
+    def _conclude(self, answer: Any, error: BaseException | None) -> Trial:
+        recorder, duration_ms = self._recorder, round((time.monotonic() - self.started) * 1000, 3)
+        try:
+            if random.getstate() != self._random_state:
+                randomness.keep_state(recorder, self._random_state)
+            note_end(recorder, error, **environment.versions())
+            with using(False):
+                return self._grade(Attempt(answer, duration_ms, self._read_run), error)
+        finally:
+            self._close()
+
+    def _grade(self, attempt: Attempt, error: BaseException | None) -> Trial:
+        recorder, content = self._recorder, self._recorder.content
+        checked = {} if error else {name: check(attempt) for name, check in self.prepared.checks.items()}
+        misses = [*_misses_of_ending(attempt, error), *filter(None, checked.values())]
+        trial = Trial(
+            run=recorder.address.run_id,
+            number=self.number,
+            passed=not misses,
+            duration_ms=attempt.duration_ms,
+        )
+        if recorder.totals or _may_have_children():
+            trial.cost_usd, trial.unpriced_steps = attempt.run.cost_usd, len(attempt.run.unpriced_steps)
+        if misses:
+            trial.failure, trial.step = cause_of(attempt.run, misses, recorder.settings)
+            miss = next((miss for miss in misses if miss.failure == trial.failure), misses[0])
+            trial.reason = reason_of(miss, content)
+        for name, missed in checked.items():
+            comment = {"comment": reason_of(missed, content)} if missed else {}
+            recorder.note("score", {"name": f"check.{name}", "value": not missed} | comment)
+        recorder.note("score", {"name": "passed", "value": trial.passed, "comment": trial.failure})
+        metadata = trial_metadata(self._bench.heading, self.prepared.result, trial)
+        if not recorder.emit("run.update", recorder.address.span_id, attrs={"metadata": metadata}):
+            raise BacktrailError(f"The trials cannot be recorded in {recorder.settings.home}.")
+        return trial
+
+    def _read_run(self) -> Run:
+        workspace, run_id = self._bench.workspace, self._recorder.address.run_id
+        if _may_have_children():
+            return workspace.get(run_id)
+        # The journal is still locked, so no reader has removed it. Reading it spares a durable commit.
+        journal = self._recorder.settings.home_path / "journal" / f"{run_id}.{MAIN}.jsonl"
+        return workspace.build(list(read_events(journal.read_bytes().split(b"\n")[1:], [])))
+
+    def _close(self) -> None:
+        self._recorder.close()
+        # A thread cannot be killed. While its run counts as open, its calls come to `direct` and are refused.
+        self._recorder.ended = not self._abandoned
+
+
+def _may_have_children() -> bool:
+    """Child processes write journals of their own, which only the store puts together."""
+    return "multiprocessing.popen_fork" in sys.modules or "multiprocessing.spawn" in sys.modules
+
+
+def _misses_of_ending(attempt: Attempt, error: BaseException | None) -> list[Miss]:
+    if isinstance(error, TrialTimeout):
+        return [Miss(str(error), (), "timeout")]
+    if error is not None:
+        failure = attempt.run.error
+        said = f": {failure.message}" if failure and failure.message else ""
+        return [Miss("It raised {}", (type(error).__name__ + said,), "crash")]
+    if attempt.answer is None and any(note.type == "agent.stopped" for note in attempt.run.notes):
+        return [Miss("The agent was stopped before it answered.", (), "loop")]
+    return []
