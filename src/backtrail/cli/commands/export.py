@@ -3,16 +3,18 @@ import click
 from backtrail.cli.common import open_workspace, run_argument
 from backtrail.formats.writing import WRITERS
 
+_HTML = "html"
+
 
 @click.command("export")
 @run_argument
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(list(WRITERS), case_sensitive=False),
+    type=click.Choice([*WRITERS, _HTML], case_sensitive=False),
     default="jsonl",
     show_default=True,
-    help="Only jsonl holds everything, and replays.",
+    help="Only jsonl holds everything, and replays. html is a page to attach to a bug report.",
 )
 @click.option(
     "-o",
@@ -25,10 +27,14 @@ from backtrail.formats.writing import WRITERS
 def command(ref: str, format_name: str, output: str) -> None:
     """Write a run as one file, for another machine or another tool."""
     workspace = open_workspace()
-    runs = workspace.load_all(ref)
     # Read before the output is opened: RUN may be bad, or be the very file to write.
-    runs = runs if output == "-" else iter(list(runs))
-    chunks = (chunk for run in runs for chunk in WRITERS[format_name](run, workspace.diagnose))
+    if format_name == _HTML:
+        from backtrail.web.export import export_page
+
+        chunks = iter([export_page(workspace, workspace.load(ref))])
+    else:
+        runs = workspace.load_all(ref) if output == "-" else list(workspace.load_all(ref))
+        chunks = (chunk for run in runs for chunk in WRITERS[format_name](run, workspace.diagnose))
     first = next(chunks)
     with click.open_file(output, "wb") as file:
         file.write(first)

@@ -1,0 +1,122 @@
+"""A run with the analyses that its pages show, each worked out once, when first needed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from backtrail.analysis import timeline
+from backtrail.analysis.context import Turn, context_of
+from backtrail.analysis.kinds import LENGTH_KINDS
+from backtrail.analysis.timeline import Row, TimeSplit, ToolTotal
+from backtrail.analysis.transcript import Entry, transcript
+from backtrail.analysis.views import View, run_outline
+from backtrail.model.findings import Diagnosis, Finding
+from backtrail.model.messages import Message
+from backtrail.model.run import Run, Score, Span, Step
+from backtrail.settings import Settings
+from backtrail.store.segments import ANNOTATIONS
+
+CHUNK = 100
+"""Rows and messages go to the browser this many at a time."""
+RUN_ROW = "run"
+
+
+@dataclass(eq=False)
+class OpenedRun:
+    run: Run
+    diagnosis: Diagnosis
+    settings: Settings
+    version: str = ""
+    unread_events: int = 0
+    """For a preview, how many events the whole run has."""
+
+    @cached_property
+    def outline(self) -> View:
+        return run_outline(self.run)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """The waterfall, under a row for the run itself. What was said of the run afterwards is left out."""
+        start_ms = None if self.split.total_ms is None else 0
+        own = Row(
+            id=RUN_ROW, kind="span", label=self.run.name, start_ms=start_ms, duration_ms=self.split.total_ms
+        )
+        reports = {f"note.{index}" for index, note in enumerate(self.run.notes) if note.type in ANNOTATIONS}
+        return [own, *(row for row in timeline.waterfall(self.run) if row.id not in reports)]
+
+    @cached_property
+    def row_index(self) -> dict[str, int]:
+        return {row.id: index for index, row in enumerate(self.rows)}
+
+    @cached_property
+    def subjects(self) -> dict[str, Step | Span]:
+        """What each row of a step or a span stands for."""
+        every: list[Step | Span] = [*self.run.spans, *self.run.io_calls, *self.run.steps]
+        return {subject.id: subject for subject in every}
+
+    @cached_property
+    def split(self) -> TimeSplit:
+        return timeline.time_split(self.run)
+
+    @cached_property
+    def tools(self) -> list[ToolTotal]:
+        return timeline.tool_totals(self.run)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return transcript(self.run)
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return context_of(self.run, self.settings)
+
+    @cached_property
+    def pools(self) -> list[Sequence[Message]]:
+        """The lists of messages that the run's requests share."""
+        prompts = (step.prompt for step in self.run.steps if step.prompt)
+        return list({id(pool): pool for prompt in prompts for pool, _ in prompt.messages.windows}.values())
+
+    @cached_property
+    def pool_numbers(self) -> dict[int, int]:
+        return {id(pool): number for number, pool in enumerate(self.pools)}
+
+    @cached_property
+    def findings_at(self) -> dict[int | None, list[Finding]]:
+        """By step, the gravest first."""
+        by_step = defaultdict(list)
+        for finding in self.diagnosis.findings:
+            by_step[finding.step].append(finding)
+        return dict(by_step)
+
+    @cached_property
+    def has_fault(self) -> bool:
+        """Without one, the suspects are only leads."""
+        proved = any(note.type == "bisect.result" and note.attrs.get("step") for note in self.run.notes)
+        return proved or any(finding.kind not in LENGTH_KINDS for finding in self.diagnosis.findings)
+
+    @cached_property
+    def scores_of(self) -> dict[str | None, list[Score]]:
+        """By the id of their step. Those of the run as a whole are under `None`."""
+        by_step = defaultdict(list)
+        for score in self.run.scores:
+            is_of_step = isinstance(self.subjects.get(score.span_id or ""), Step)
+            by_step[score.span_id if is_of_step else None].append(score)
+        return dict(by_step)
+
+    @cached_property
+    def marks(self) -> dict[tuple[str, str | None], Any]:
+        """The latest value of each score, by its name and its step."""
+        return {(score.name, of): score.value for of, scores in self.scores_of.items() for score in scores}
+
+    @property
+    def chunks(self) -> range:
+        return chunks_of(self.rows)
+
+    def step(self, number: int | None) -> Step | None:
+        return self.run.steps[number - 1] if number and 0 < number <= len(self.run.steps) else None
+
+
+def chunks_of(items: Sequence[object]) -> range:
+    return range(-(-len(items) // CHUNK))

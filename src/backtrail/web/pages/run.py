@@ -1,0 +1,88 @@
+"""The views of one run, and the parts of them that the browser fetches as it needs them."""
+
+from itertools import pairwise
+from typing import Any
+
+from starlette.responses import Response
+
+from backtrail.analysis.requests import compare_requests
+from backtrail.errors import BacktrailError
+from backtrail.model.formatting import short_id
+from backtrail.web import experiments as tried
+from backtrail.web.export import as_file
+from backtrail.web.links import RunLinks
+from backtrail.web.opened import OpenedRun
+from backtrail.web.panes import choose_pane, whole_number
+from backtrail.web.visit import Visit
+
+_ENTRIES_PER_PAGE = 300
+_VERSION_HEADER = "backtrail-version"
+"""What an open page has, when it asks whether there is more."""
+
+
+def trace(visit: Visit) -> Response:
+    run_id, shown = visit.run_id, visit.request.headers.get(_VERSION_HEADER)
+    if shown and shown == visit.cache.version(run_id):
+        return Response(status_code=204)
+    opened = visit.cache.open(run_id, may_preview=shown is None)
+    pane = choose_pane(opened, {} if opened.unread_events else visit.query)
+    return _page(visit, "trace.html", opened, pane=pane)
+
+
+def conversation(visit: Visit) -> Response:
+    opened = visit.cache.open(visit.run_id)
+    return _page(visit, "conversation.html", opened, **visit.paged(opened.entries, _ENTRIES_PER_PAGE))
+
+
+def context(visit: Visit) -> Response:
+    opened = visit.cache.open(visit.run_id)
+    numbers = [step.number for step in opened.run.steps if step.prompt]
+    diff = None
+    if len(numbers) > 1:
+        second = whole_number(visit.query, "b", _first_rewrite(opened) or numbers[-1])
+        before = max((number for number in numbers if number < second), default=second)
+        diff = compare_requests(opened.run, whole_number(visit.query, "a", before), second)
+    return _page(visit, "context.html", opened, diff=diff, numbers=numbers)
+
+
+def experiments(visit: Visit) -> Response:
+    opened = visit.cache.open(visit.run_id)
+    return _page(
+        visit,
+        "experiments.html",
+        opened,
+        family=tried.family_of(visit.workspace, opened),
+        bisect=tried.bisect_of(opened.run),
+        chaos=tried.chaos_of(opened.run),
+    )
+
+
+def download(visit: Visit) -> Response:
+    opened = visit.cache.open(visit.run_id)
+    headers = {"content-disposition": f'attachment; filename="backtrail-{short_id(opened.run.id)}.html"'}
+    return Response(as_file(opened, visit.language), headers=headers, media_type="text/html")
+
+
+def part(visit: Visit) -> Response:
+    opened, query = visit.cache.open(visit.run_id), visit.query
+    match visit.request.path_params["part"]:
+        case "pane":
+            return _page(visit, "part.html", opened, part="pane", pane=choose_pane(opened, query))
+        case "rows":
+            return _page(visit, "part.html", opened, part="rows", chunk=whole_number(query, "chunk"))
+        case "messages" if (pool := whole_number(query, "pool")) < len(opened.pools):
+            chunk = whole_number(query, "chunk")
+            return _page(visit, "part.html", opened, part="messages", pool=opened.pools[pool], chunk=chunk)
+    raise BacktrailError("This run has no such part.")
+
+
+def _page(visit: Visit, template: str, opened: OpenedRun, /, **values: Any) -> Response:
+    return visit.page(template, opened=opened, links=RunLinks(opened.run.id, exported=False), **values)
+
+
+def _first_rewrite(opened: OpenedRun) -> int | None:
+    """The first request that does not begin with the whole of the one before: the likeliest to matter."""
+    for before, turn in pairwise(opened.turns):
+        if turn.kept_messages is not None and turn.kept_messages < before.messages:
+            return turn.step
+    return None

@@ -1,0 +1,104 @@
+"""Jinja, set up once for each language and for the exported file."""
+
+import re
+import shlex
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from backtrail.analysis.evidence import Quotes
+from backtrail.analysis.waterfall import detail_of, error_line, marks_of
+from backtrail.jsontext import as_text
+from backtrail.model import formatting
+from backtrail.web import assets, charts, experiments, links, markup, panes
+from backtrail.web.languages import LANGUAGES, Words
+from backtrail.web.opened import CHUNK
+
+UNKNOWN = "–"
+_TONES = {
+    "good": "ok healthy recovered resilient passed found added improvement",
+    "warn": "degraded paused cancelled medium undecided changed moved",
+    "bad": "failed crashed error timeout unhealthy high fragile bad_data removed regression",
+    "live": "running",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+_FIGURES: dict[str, Callable[[Any], str]] = {
+    "duration": formatting.duration,
+    "tokens": formatting.tokens,
+    "cost": formatting.cost,
+    "number": formatting.number,
+    "percent": formatting.percent,
+    "local_time": formatting.local_time,
+}
+_UNITS = {
+    "ms": "duration",
+    "tokens": "tokens",
+    "usd": "cost",
+    "count": "number",
+    "rate": "percent",
+    "share": "percent",
+    "number": "number",
+}
+
+
+def render(template: str, language: str, /, *, exported: bool = False, **values: Any) -> bytes:
+    page = environment(language, exported).get_template(template).render(values)
+    return page.encode(errors="backslashreplace")
+
+
+@cache
+def environment(language: str, exported: bool) -> Environment:
+    jinja = Environment(
+        loader=PackageLoader("backtrail.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    words = Words(language)
+    figures = {name: _or_dash(form) for name, form in _FIGURES.items()}
+    jinja.filters |= figures | {
+        "figure": lambda value, unit: figures[_UNITS[unit]](value),
+        "signed": lambda change, unit: formatting.signed(change, _FIGURES[_UNITS[unit]]),
+        "trimmed": lambda figure: re.sub(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)", r"\1", figure),
+        "short_id": formatting.short_id,
+        "excerpt": formatting.excerpt,
+        "as_text": as_text,
+        "text": markup.text,
+        "marked": markup.marked,
+        "tree": markup.tree,
+        "structured": markup.structured,
+        "tone": lambda word: _TONE_OF.get(word, "plain"),
+        "term": words.term,
+        "label": words.label,
+        "age": words.age,
+        "detail": detail_of,
+        "marks": marks_of,
+        "error_line": error_line,
+    }
+    jinja.tests |= {"image": markup.is_image, "folded": lambda part: isinstance(part, panes.Folded)}
+    jinja.globals |= {
+        "_": words.say,
+        "count": words.count,
+        "language": language,
+        "languages": LANGUAGES,
+        "exported": exported,
+        "url": links.url,
+        "run_url": links.run_url,
+        "asset": assets.asset,
+        "charts": charts,
+        "change_of": experiments.change_of,
+        "commands": panes.commands,
+        "shell": lambda *words: shlex.join(words),
+        "Quotes": Quotes,
+        "NO_QUOTES": Quotes(),
+        "CHUNK": CHUNK,
+    }
+    return jinja
+
+
+def _or_dash(form: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: UNKNOWN if value is None else form(value)
