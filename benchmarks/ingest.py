@@ -192,6 +192,7 @@ class Mlflow(Server):
 
 
 class Figures(NamedTuple):
+    durable_us: float
     ingest_us: float
     search_ms: float
     list_ms: float
@@ -202,6 +203,7 @@ class Figures(NamedTuple):
 
 
 def measure(kind: type[Server], python: str, bodies: list[bytes]) -> Figures:
+    spans = len(bodies) * RUNS_PER_REQUEST * SPANS_PER_RUN
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # The first start makes the database and compiles bytecode, which only ever happens once.
@@ -213,18 +215,19 @@ def measure(kind: type[Server], python: str, bodies: list[bytes]) -> Figures:
             started = time.perf_counter()
             for body in bodies:
                 server.send(body)
+            durable_us = (time.perf_counter() - started) * 1e6 / spans
             server.wait_until_queryable()
-            ingest_us = (
-                (time.perf_counter() - started) * 1e6 / (len(bodies) * RUNS_PER_REQUEST * SPANS_PER_RUN)
-            )
+            ingest_us = (time.perf_counter() - started) * 1e6 / spans
             assert trace_id(7) in server.list_runs(RARE_WORD), "the search missed the run"
+            unopened = count()
             reads_ms = (
                 median_ms(lambda: server.list_runs(RARE_WORD), repeat=3),
                 median_ms(server.list_runs),
-                median_ms(lambda: server.open_run(trace_id(7))),
+                # Another run each time, so that no cache answers.
+                median_ms(lambda: server.open_run(trace_id(next(unopened)))),
             )
         disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return Figures(ingest_us, *reads_ms, server.start_s, memory_mb, disk / sum(map(len, bodies)))
+    return Figures(durable_us, ingest_us, *reads_ms, server.start_s, memory_mb, disk / sum(map(len, bodies)))
 
 
 def survival(kills: int) -> Row:
@@ -251,6 +254,7 @@ def survival(kills: int) -> Row:
 
 
 COMPARED = (
+    ("OTLP ingest until durable and open by id, per span", "durable_us", "µs", 5),
     ("OTLP ingest until queryable, per span", "ingest_us", "µs", 5),
     ("Search a rare word over HTTP", "search_ms", "ms", 50),
     ("List 50 runs over HTTP", "list_ms", "ms", 2),

@@ -2,7 +2,6 @@ import base64
 import gzip
 import os
 import threading
-import time
 
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
@@ -12,7 +11,7 @@ from backtrail.forward import Forwarder, check
 from backtrail.model.events import Event, as_body
 from backtrail.settings import Settings
 from tests.support.model_server import Response
-from tests.support.served import Served
+from tests.support.served import Served, eventually
 from tests.support.spans import TRACE, traces, weather_run
 
 PROGRAM = """
@@ -64,14 +63,6 @@ def tool(number, name):
         event(number, "tool.call.start", span_id, name=name),
         event(number + 0.5, "tool.call.end", span_id),
     ]
-
-
-def eventually(look):
-    deadline = time.monotonic() + 120
-    while not (found := look()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 def test_a_program_does_not_wait_and_its_run_goes_out_redacted_with_findings(project, sink):

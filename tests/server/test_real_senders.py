@@ -105,3 +105,9 @@ def test_a_run_joins_the_current_trace(project):
     run = project.load()
     assert (run.trace_id, run.attrs["parent_span_id"]) == (trace_id, span_id)
     assert f'"parentSpanId":"{span_id}"' in project.cli("export", "--format", "otlp").stdout
+
+
+def test_a_command_joins_the_trace_that_started_it(project):
+    project.record("pass", env={"TRACEPARENT": f"00-{'ab' * 16}-{'cd' * 8}-01"})
+    run = project.load()
+    assert (run.trace_id, run.attrs["parent_span_id"]) == ("ab" * 16, "cd" * 8)

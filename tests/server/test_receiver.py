@@ -17,7 +17,7 @@ from backtrail.server import bodies
 from backtrail.server.access import Access
 from backtrail.server.app import create_app
 from backtrail.store.base import StoreUnavailableError
-from tests.support.served import Served
+from tests.support.served import Served, eventually
 from tests.support.spans import TRACE, log, logs, protobuf, span, traces, weather_run
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -172,6 +172,14 @@ def test_every_acknowledged_span_outlives_a_kill_and_sigterm_is_clean(project):
         assert served.process.wait(60) == 0
     with project.workspace() as workspace:
         assert {len(workspace.get(trace).steps) for trace in acknowledged} == {3}
+
+
+def test_a_burst_is_indexed_with_nobody_reading(hub):
+    spans = [span(1, name="burst", trace=secrets.token_hex(16)) for _ in range(30)]
+    hub.client.post("/v1/traces", json=traces(*spans)).raise_for_status()
+    with hub.project.workspace() as workspace:
+        eventually(lambda: not workspace.store.pending())
+    assert 'runs_total{agent="burst",status="ok"} 30' in hub.client.get("/metrics").text
 
 
 def test_a_port_that_is_taken_is_named(hub, project):

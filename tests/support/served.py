@@ -3,8 +3,17 @@
 import re
 import subprocess
 import sys
+import time
 
 import httpx2
+
+
+def eventually(look):
+    deadline = time.monotonic() + 120
+    while not (found := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
 
 
 class Served:

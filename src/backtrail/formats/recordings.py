@@ -21,7 +21,7 @@ def is_header(line: bytes) -> bool:
 
 def read(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[list[Event]]:
     tables: dict[str, dict[str, int]] = {}
-    for run_id, group in groupby(_events(lines, intake), key=attrgetter("run_id")):
+    for run_id, group in groupby(checked_events(lines, intake), key=attrgetter("run_id")):
         events = list(group)
         if run_id not in tables and not any(event.type == "run.start" for event in events):
             # The start is what marks a run as imported, so a file cannot be allowed to leave it out.
@@ -46,7 +46,8 @@ def _check_numbering(events: list[Event], tables: dict[str, int]) -> None:
         raise ValueError(f"its content is numbered past {_MAX_PIECES:,}")
 
 
-def _events(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[Event]:
+def checked_events(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterator[Event]:
+    """The events of numbered lines, with harmless ids. They are not redacted yet."""
     last: Event | None = None
     for number, line in lines:
         if is_header(line):

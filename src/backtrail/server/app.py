@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import import_module
-from importlib.util import find_spec
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -12,8 +10,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
+from backtrail import web
 from backtrail.errors import BacktrailError
 from backtrail.record.guard import warn_once
+from backtrail.server import fleet
 from backtrail.server.access import Access, Guard
 from backtrail.server.bodies import RETRY_AFTER, Uploads
 from backtrail.server.receiver import Receiver
@@ -42,11 +42,9 @@ def create_app(workspace: Workspace, access: Access) -> Starlette:
         Route("/metrics", metrics),
         sign_in_route(access),
         *receiver.routes(),
+        *fleet.routes(workspace, uploads),
+        *web.routes(workspace),
     ]
-    if find_spec("backtrail.server.fleet"):
-        routes += import_module("backtrail.server.fleet").routes(workspace, uploads)
-    if find_spec("backtrail.web"):
-        routes += getattr(import_module("backtrail.web"), "routes", lambda _: [])(workspace)
     return Starlette(
         routes=routes,
         middleware=[Middleware(Guard, access)],
