@@ -9,8 +9,8 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from backtrail.analysis.stats_model import Figures
-from backtrail.fleet.receiving import dropped_runs
 from backtrail.server.bodies import Uploads
+from backtrail.server.fleet import loss_metrics
 from backtrail.server.indexer import BURST_RUNS
 from backtrail.server.receiver import Receiver
 from backtrail.store.base import RunQuery
@@ -62,10 +62,7 @@ class _Metrics(Collector):
         yield _runs(_busiest(groups["name"]))
         for name, subject in _SUBJECTS.items():
             yield from _of_subject(name, subject, _busiest(groups[subject.dimension]))
-        dropped = dropped_runs(self._workspace.store)
-        yield CounterMetricFamily(
-            "backtrail_dropped_runs", "Runs that machines dropped in an outage", dropped
-        )
+        yield from loss_metrics(self._workspace)
         receiver = self._receiver
         yield CounterMetricFamily("backtrail_received_spans", "New spans stored", receiver.stored_spans)
         yield CounterMetricFamily(
