@@ -1,67 +1,93 @@
 """Starts the upkeep process. A thread would take the program's own time, and make it unsafe to fork."""
 
+import math
 import os
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO
 
 from backtrail.jsontext import dumps
 from backtrail.locks import is_locked
 from backtrail.settings import Settings
 
-if TYPE_CHECKING:
-    from subprocess import Popen
+LOG_FILE = "upkeep.log"
+CHECK_EVERY_S = 1.0
+PATIENCE_S = 10.0
+"""How long a new helper waits for its turn. A program starts no other meanwhile."""
+_LONG_LIVED_S = 30.0
+_SHELL = "/bin/sh"
+# Descriptor 3 carries the input past `&`, which would replace it with /dev/null.
+_DETACHED = [_SHELL, "-c", 'exec 3<&0; "$@" <&3 3<&- &', "backtrail"]
 
-LOCK_FILE = "upkeep.lock"
-_CHECK_EVERY_S = 30.0
+
+def lock_path(settings: Settings) -> Path:
+    """Programs that share a folder share a helper, unless it would not send what they need sent."""
+    return settings.home_path / f"upkeep{'-ship' * settings.ship}{'-forward' * bool(settings.forward)}.lock"
 
 
 class Helper:
     def __init__(self) -> None:
         self._born = time.monotonic()
-        self._checked = float("-inf")
-        self._child: Popen[bytes] | None = None
+        self._check_at = self._started_at = -math.inf
+        self._lifeline: int | None = None
+        """A pipe to the helper, which closes when the program ends, however it ends."""
 
     def keep_running(self, settings: Settings) -> None:
         """Called as each run starts. A short script that sends nothing needs no helper."""
         now = time.monotonic()
-        if now - self._checked < _CHECK_EVERY_S or not (
-            settings.sends_runs or now - self._born > _CHECK_EVERY_S
-        ):
+        if now < self._check_at or not (settings.sends_runs or now - self._born > _LONG_LIVED_S):
             return
-        self._checked = now
-        with suppress(OSError):
-            if is_locked(settings.home_path / LOCK_FILE):
-                return
-        self._start(settings)
+        self._check_at = now + CHECK_EVERY_S
+        if not _is_served(settings):
+            self._check_at, self._started_at = now + PATIENCE_S, now
+            self._start(settings)
 
     def hand_over(self, settings: Settings) -> None:
         """Called at exit, so that the last runs are sent without the program waiting."""
-        if settings.sends_runs:
+        is_starting = time.monotonic() - self._started_at < PATIENCE_S
+        if settings.sends_runs and not is_starting and not _is_served(settings):
             self._start(settings)
-        if self._child:
-            # It outlives us on purpose, which `Popen` would otherwise warn of.
-            self._child.returncode = 0
 
     def _start(self, settings: Settings) -> None:
         # In a frozen or embedding application, the executable is the application itself.
-        is_python = os.path.basename(sys.executable or "").lower().startswith("python")
-        if not (settings.upkeep and is_python) or (self._child and self._child.poll() is None):
+        if not (settings.upkeep and os.path.basename(sys.executable or "").lower().startswith("python")):
             return
-        import subprocess
+        with suppress(OSError), open(settings.home_path / LOG_FILE, "ab") as log:
+            far_end, lifeline = os.pipe()
+            previous, self._lifeline = self._lifeline, lifeline
+            try:
+                _spawn(far_end, log)
+                os.write(lifeline, dumps(settings) + b"\n")
+            finally:
+                os.close(far_end)
+                if previous is not None:
+                    os.close(previous)
 
-        env = {name: value for name, value in os.environ.items() if name != "BACKTRAIL_LAUNCH"}
-        with suppress(OSError), open(settings.home_path / "upkeep.log", "wb") as log:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "backtrail.upkeep"],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=env,
-                bufsize=0,
-                start_new_session=True,
-            )
-            assert self._child.stdin is not None
-            # The pipe stays open as a lifeline: it closes when the program ends, however it ends.
-            self._child.stdin.write(dumps(settings) + b"\n")
+
+def _is_served(settings: Settings) -> bool:
+    try:
+        return is_locked(lock_path(settings))
+    except OSError:
+        return False
+
+
+def _spawn(stdin: int, log: IO[bytes]) -> None:
+    """Through a shell that leaves at once, so that the program's `os.wait` finds no child of ours."""
+    import subprocess
+
+    detach = _DETACHED if os.path.exists(_SHELL) else []
+    child = subprocess.Popen(
+        [*detach, sys.executable, "-P", "-m", "backtrail.upkeep"],
+        stdin=stdin,
+        stdout=log,
+        stderr=log,
+        env={name: value for name, value in os.environ.items() if name != "BACKTRAIL_LAUNCH"},
+        start_new_session=True,
+        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+    )
+    if detach:
+        child.wait()
+    # It outlives us on purpose, which `Popen` would otherwise warn of.
+    child.returncode = 0

@@ -1,0 +1,128 @@
+"""A machine's own store as its outbox: what waits for the server, and what may go.
+
+Nothing is copied for shipping. A cursor says how far the server has acknowledged the store's segments.
+"""
+
+import math
+import time
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
+
+from backtrail.store import folding
+from backtrail.store.segments import Stored
+from backtrail.workspace import Workspace
+from backtrail.workspace.indexing import batches
+
+_DROPS = "dropped runs"
+_READ_SEGMENTS = 2000
+_READ_BYTES = 4 * 2**20
+_DELETE_RUNS = 500
+_FILL_TO = 0.95
+"""Of the cap, after runs were dropped. The room that is left spares doing it again at every pass."""
+
+
+class Waiting(msgspec.Struct):
+    runs: int
+    size_bytes: int
+
+
+class _Drops(msgspec.Struct):
+    total: int = 0
+    deleting: list[str] = []
+    """Counted already. Whoever comes next deletes them, so a kill cannot make the total wrong."""
+
+
+class Outbox:
+    """Only what the folder recorded or annotated counts. Imported and pulled runs stay where they are."""
+
+    def __init__(self, workspace: Workspace, address: str) -> None:
+        self._workspace = workspace
+        self._cursor_key = f"shipped to {address}"
+
+    def unshipped(self) -> Iterator[list[Stored]]:
+        """Some megabytes at a time. Asking for the next acknowledges the last."""
+        store = self._workspace.store
+        while segments := store.stored_after(self._cursor(), _READ_SEGMENTS, _READ_BYTES):
+            yield [segment for segment in segments if segment.machine]
+            store.set_state(self._cursor_key, str(segments[-1].seq))
+
+    def rewind(self) -> None:
+        if self._cursor():
+            self._workspace.store.set_state(self._cursor_key, "0")
+
+    def waiting(self) -> Waiting:
+        ((runs, size_bytes),) = self._workspace.store.rows(
+            "SELECT count(DISTINCT run_id), sum(stop - start) FROM segments WHERE seq > ? AND machine != ''",
+            [self._cursor()],
+        )
+        return Waiting(runs, size_bytes or 0)
+
+    def dropped_runs(self) -> int:
+        """Since the folder was made."""
+        return self._finish_dropping().total
+
+    def enforce_cap(self) -> int:
+        """Drop the oldest waiting runs if they take too much. Return how many went."""
+        cap = self._workspace.settings.max_unshipped_mb * 2**20 or math.inf
+        if (size_bytes := self.waiting().size_bytes) <= cap:
+            return 0
+        excess, chosen = size_bytes - cap * _FILL_TO, []
+        # Not a run of which the server has the start: it would stay `running` there for ever.
+        for run_id, run_bytes in self._finished("min(seq) > ?", [self._cursor()]):
+            if excess > 0:
+                chosen.append(run_id)
+                excess -= run_bytes
+        for batch in batches(chosen, _DELETE_RUNS):
+            self._save(_Drops(self.dropped_runs() + len(batch), list(batch)))
+            self._finish_dropping()
+        return len(chosen)
+
+    def remove_shipped(self) -> None:
+        """Delete the local copy of each run that the server has had in full for long enough."""
+        before = time.time() - self._workspace.settings.keep_shipped_hours * 3600
+        condition = "max(seq) <= ? AND max(time) < ?", [self._cursor(), before]
+        for batch in batches([run_id for run_id, _ in self._finished(*condition)], _DELETE_RUNS):
+            # A run may have been scored while the others were deleted.
+            self._delete([run_id for run_id, _ in self._finished(*condition, among=batch)])
+
+    def _finished(
+        self, having: str, params: Sequence[float], among: Collection[str] | None = None
+    ) -> list[tuple[str, int]]:
+        """The runs that were recorded here and have no journal left, oldest first, with their sizes."""
+        store = self._workspace.store
+        unfolded = {journal.run_id for journal in folding.list_journals(self._workspace.settings.home_path)}
+        where, ids = ("1", ()) if among is None else store.among("run_id", among)
+        rows = store.rows(
+            f"SELECT run_id, sum(stop - start) FROM segments WHERE {where} GROUP BY run_id "
+            f"HAVING min(machine) != '' AND {having} ORDER BY min(seq)",
+            [*ids, *params],
+        )
+        return [(run_id, size_bytes) for run_id, size_bytes in rows if run_id not in unfolded]
+
+    def _finish_dropping(self) -> _Drops:
+        drops = msgspec.json.decode(self._workspace.store.state(_DROPS) or "{}", type=_Drops)
+        if drops.deleting:
+            self._delete(drops.deleting)
+            self._save(drops := _Drops(drops.total))
+        return drops
+
+    def _save(self, drops: _Drops) -> None:
+        self._workspace.store.set_state(_DROPS, msgspec.json.encode(drops).decode())
+
+    def _delete(self, run_ids: Sequence[str]) -> None:
+        if run_ids:
+            self._workspace.store.delete(run_ids, self._indexed_words)
+            self._workspace.store.reclaim()
+
+    def _indexed_words(self, run_ids: Collection[str]) -> dict[str, set[int]]:
+        """Most runs here were never listed, so the index has no word of theirs and they need not be read."""
+        store = self._workspace.store
+        chosen = store.among("id", run_ids)
+        indexed = [id for (id,) in store.rows(f"SELECT id FROM run_rows WHERE {chosen.text}", chosen.params)]
+        return {id: set[int]() for id in run_ids} | (
+            self._workspace.indexer.words(indexed) if indexed else {}
+        )
+
+    def _cursor(self) -> int:
+        return int(self._workspace.store.state(self._cursor_key) or 0)
