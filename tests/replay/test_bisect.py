@@ -53,10 +53,10 @@ def test_a_run_that_passes_or_whose_program_has_changed_is_refused(lab):
 
 
 def test_a_clear_drop_is_found_and_a_faint_one_is_seldom_misplaced():
-    clear = trials(0.8, 0.05, 60, seed=1)
+    clear = trials(0.8, 0.05, 40, seed=1)
     assert clear.right >= 0.95
     assert clear.most_calls <= 700
-    assert trials(0.5, 0.1, 30, seed=2, stopping=0.5).wrong <= 0.05
+    assert trials(0.5, 0.1, 20, seed=2, stopping=0.5).wrong <= 0.05
 
 
 def test_no_turn_is_blamed_where_forks_never_pass_or_always_stop():

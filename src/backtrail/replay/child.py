@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from backtrail.capture.unfit import Unfit
 from backtrail.record.process import Process
 from backtrail.record.randomness import follow_states
 from backtrail.replay.director import ReplayDirector, Session
@@ -103,5 +104,5 @@ def _hush_stops() -> None:
 
 def is_stop(error: BaseException | None) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(Stopped) is not None
-    return isinstance(error, Stopped)
+        return error.subgroup((Stopped, Unfit)) is not None
+    return isinstance(error, Stopped | Unfit)

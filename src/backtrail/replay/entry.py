@@ -15,6 +15,7 @@ from backtrail import values
 from backtrail.errors import Halt, NoVerdictError
 from backtrail.jsontext import dumps, loads
 from backtrail.record import process
+from backtrail.record.agent_spans import as_agent
 from backtrail.record.randomness import follow_states
 from backtrail.replay.halting import STOP_EVENT, Stop
 from backtrail.replay.live_values import LiveValues
@@ -39,7 +40,8 @@ def prepare_call(function: Callable[..., Any], entry: Entry, given: Mapping[str,
             f"{entry.function} cannot be called with its recorded arguments: {error}. "
             "Name a command that calls it: -- CMD"
         ) from None
-    return lambda: _finished(function(*args, **kwargs))
+    agent = as_agent(function)
+    return lambda: _finished(agent(*args, **kwargs))
 
 
 def _spread(function: Callable[..., Any], named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

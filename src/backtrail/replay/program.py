@@ -31,10 +31,8 @@ class Program(NamedTuple):
         """For the rerun's own record, so that it can be run again in turn."""
         if (entry := self.entry) is None:
             return {"command": self.command, "cwd": self.cwd}
-        return {
-            "entry": {"module": entry.module, "function": entry.function, "file": entry.file},
-            "cwd": self.cwd,
-        }
+        named = {"module": entry.module, "function": entry.function, "file": entry.file}
+        return {"entry": named, "cwd": self.cwd}
 
 
 def named_program(run: Run, command: Sequence[str] = (), agent: str | None = None) -> Program | None:

@@ -44,6 +44,8 @@ class Rerun(NamedTuple):
     @property
     def stop(self) -> Stop | None:
         """Why Backtrail stopped the program, if it did."""
+        if unfit := next((note for note in self.run.notes if note.type == "capture.unfit"), None):
+            return Stop(kind="failure", message=unfit.attrs["reason"])
         note = next((note for note in self.run.notes if note.type == STOP_EVENT), None)
         if note is not None:
             return msgspec.json.decode(note.body, type=Stop)
