@@ -7,14 +7,14 @@ from typing import Any
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding
 
-_JOINTS = re.compile(r"[“”…]| → ")
+_JOINTS = re.compile(r"[“”…]| [→←] ")
 _QUOTED = re.compile(r"“([^”]+)”")
 _SHORTEST_QUOTE = 2
 _SHORTEST_PART_OF_VALUE = 8
 
 
 class Quotes:
-    """The words that some findings quote. Evidence is on one line, may be cut, and may join several quotes."""
+    """The words that some findings quote. Evidence is on one line, may be cut, and may join several."""
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         parts = (

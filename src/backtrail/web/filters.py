@@ -52,4 +52,4 @@ def as_filters(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a URL that sets these fields of a `RunQuery`."""
     filters = {name: fields[field] for name, field in FIELDS.items() if field in fields}
     filters |= {name: local_time(fields[name]) for name in ("since", "until") if fields.get(name) is not None}
-    return filters | {"tag": tag for tag in fields.get("tags", ())}
+    return filters

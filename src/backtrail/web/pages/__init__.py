@@ -1,1 +1,1 @@
-"""One function for each route. It reads the request, calls the workspace or analysis, and names a template."""
+"""One function for each route. It reads the request, calls the analysis, and names a template."""

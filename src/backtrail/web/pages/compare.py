@@ -7,7 +7,7 @@ from itertools import groupby
 from starlette.responses import RedirectResponse, Response
 
 from backtrail.analysis.diff import StepDiff, diff_runs
-from backtrail.analysis.diff_words import abridged
+from backtrail.analysis.diff_words import Change, abridged, diff_words
 from backtrail.errors import BacktrailError
 from backtrail.store.base import RunQuery
 from backtrail.web.links import url
@@ -38,6 +38,7 @@ def two_runs(visit: Visit) -> Response:
         a=a,
         b=b,
         diff=diff,
+        setup=[Change(each.name, diff_words(each.a or "", each.b or "")) for each in diff.setup],
         states=Counter(step.state for step in diff.steps),
         abridged=abridged,
         **visit.paged(list(_lines(diff.steps)), _LINES_PER_PAGE),
@@ -49,6 +50,8 @@ def _lines(steps: Sequence[StepDiff]) -> Iterator[StepDiff | int]:
     for is_same, group in groupby(steps, key=lambda step: step.state == "same"):
         stretch = list(group)
         if is_same and (left_out := len(stretch) - 2 * _CONTEXT_STEPS) > 1:
-            yield from (*stretch[:_CONTEXT_STEPS], left_out, *stretch[-_CONTEXT_STEPS:])
+            yield from stretch[:_CONTEXT_STEPS]
+            yield left_out
+            yield from stretch[-_CONTEXT_STEPS:]
         else:
             yield from stretch

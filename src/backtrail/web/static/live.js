@@ -49,9 +49,7 @@ function swapTrace(page, afterScore) {
   const isTyping = all("input[name=note]", pane).some((input) => input.value || input === document.activeElement);
   const hasChanged = sent.get("pane") !== fresh.innerHTML;
   sent.set("pane", fresh.innerHTML);
-  if (!choiceIn(location)) firstPane = one("[data-pane]", fresh).dataset.pane;
-  waterfall.selected = Number(one("[data-pane]", fresh).dataset.row ?? NaN);
-  if (Number.isNaN(waterfall.selected)) waterfall.selected = null;
+  waterfall.selected = rowOf(fresh);
   waterfall.reset(one("#rows", page));
   waterfall.fill();
   if (afterScore || wasPreview || (hasChanged && !isTyping)) {

@@ -18,11 +18,15 @@ async function loadPart(name) {
   return template.content;
 }
 
+function rowOf(pane) {
+  const { row } = one("[data-pane]", pane).dataset;
+  return row ? Number(row) : null;
+}
+
 function settlePane() {
   const pane = one("#pane");
   clampLongText(pane);
-  const { row } = one("[data-pane]", pane).dataset;
-  waterfall.select(row ? Number(row) : null);
+  waterfall.select(rowOf(pane));
   const evidence = one("mark, .quoted", pane);
   pane.scrollTop = 0;
   if (evidence?.getBoundingClientRect().top > pane.getBoundingClientRect().bottom - 40) {
@@ -31,12 +35,13 @@ function settlePane() {
 }
 
 async function showChoice() {
-  const choice = choiceIn(location) || firstPane;
+  const choice = choiceIn(location);
   const ticket = ++latestChoice;
   if (isFile() && (await showView(new URLSearchParams(choice).get("view") ?? "trace")) !== "trace") return;
   const pane = one("#pane");
   pane.ariaBusy = "true";
-  const content = await loadPart(`pane?${choice.startsWith("view=") ? firstPane : choice}`);
+  // With no choice, a server picks the suspect. A file has done so already.
+  const content = await loadPart(`pane?${isFile() && /^(view=|$)/.test(choice) ? firstPane : choice}`);
   if (ticket !== latestChoice) return;
   pane.ariaBusy = null;
   if (!content) return;
@@ -70,7 +75,7 @@ async function moveSelection(by) {
 
 function moveToFinding(by) {
   const places = [...new Set(all("[data-finding]").map((link) => link.href))];
-  const at = places.findIndex((href) => choiceIn(new URL(href)) === (choiceIn(location) || firstPane));
+  const at = places.findIndex((href) => choiceIn(new URL(href)) === one("[data-pane]").dataset.pane);
   if (places.length) choose(places.at(at < 0 ? 0 : (at + by) % places.length), { replace: true });
 }
 
