@@ -19,9 +19,12 @@ lint: .venv/.dev
 docs: .venv/.product
 	$(BIN)/python -m scripts.reference
 
+# MLflow pins many packages, so it gets an environment of its own.
 bench: .venv/.product
-	$(INSTALL) --editable '.[clickhouse]' --group bench
-	$(BIN)/python -m benchmarks
+	$(INSTALL) --editable '.[clickhouse,mcp]' --group test --group bench
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-mlflow
+	$(BIN)/uv pip install --quiet --python .venv-mlflow/bin/python mlflow==3.19.0
+	$(BIN)/python -m benchmarks --mlflow-python .venv-mlflow/bin/python
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
