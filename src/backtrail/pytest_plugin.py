@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--backtrail-record",
         action="store_true",
-        help="Run the selected tests that are marked `backtrail` for real, and save the recordings of those that pass.",
+        help="Run the tests marked `backtrail` for real, and save the recordings of those that pass.",
     )
     group.addoption(
         "--backtrail-record-missing",
@@ -32,13 +32,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "backtrail(path=None, live_tools=(), allow_hosts=()): answer the test's model and tool calls from its recording",
+        "backtrail(path=None, live_tools=(), allow_hosts=()): replay the test's model and tool calls",
     )
 
 
 @pytest.fixture
 def backtrail_run(request: pytest.FixtureRequest) -> "Callable[[], Run]":
-    """Call it for the run that the test has made so far. Without the `backtrail` marker, the calls are real."""
+    """Call it for the test's run so far. Without the `backtrail` marker, the calls are real."""
     return _watch(request.node).so_far
 
 

@@ -33,18 +33,18 @@ for _tag, _pattern in {
     "float": r"-?(0|[1-9][0-9]*)\.([0-9]*[1-9]|0)",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def documents(text: str, max_values: int) -> Iterator[tuple[int, Any, _Lines]]:
     """Each document's line and value, and the lines of its lists' items."""
     loader = _Loader(text)
-    while loader.check_node():  # type: ignore[no-untyped-call]
+    while loader.check_node():
         node = loader.get_node()
         assert node is not None
         if _size(node, {}) > max_values:
             raise yaml.YAMLError(f"its aliases spell more than {max_values:,} values")
-        value = loader.construct_document(node)  # type: ignore[no-untyped-call]
+        value = loader.construct_document(node)
         lists = [(key.value, item) for key, item in node.value] if isinstance(value, dict) else [(None, node)]
         yield (
             node.start_mark.line + 1,

@@ -48,9 +48,9 @@ class Case(msgspec.Struct, kw_only=True):
 _OTHER_NAMES = {
     "input": "inputs question prompt query task 输入 輸入 问题 問題 提问 提問",
     "id": "caseid name 编号 編號 序号 序號 名称 名稱",
-    "expected": "expectedoutput expectedanswer expectedresult expect answer target ideal reference groundtruth "
-    "output 期望 期望输出 期望輸出 期望结果 期望結果 期望答案 预期 預期 预期输出 預期輸出 预期结果 預期結果 "
-    "答案 标准答案 標準答案 参考答案 參考答案 输出 輸出",
+    "expected": "expectedoutput expectedanswer expectedresult expect answer target ideal reference "
+    "groundtruth output 期望 期望输出 期望輸出 期望结果 期望結果 期望答案 预期 預期 预期输出 預期輸出 "
+    "预期结果 預期結果 答案 标准答案 標準答案 参考答案 參考答案 输出 輸出",
     "tags": "tag 标签 標籤",
     "check": "checks 检查 檢查",
     "tolerance": "容差",

@@ -44,7 +44,7 @@ class Attempt:
 
     def __init__(self, answer: Any, duration_ms: float, read_run: Callable[[], Run]) -> None:
         self.answer = answer
-        self.duration_ms = duration_ms
+        self.duration_ms: float = duration_ms
         self._read_run = read_run
 
     @cached_property
@@ -58,7 +58,7 @@ class Attempt:
 
 
 class Miss(NamedTuple):
-    """Why a check failed. `reason` has a `{}` for each of `quoted`, which are redacted before they are cut."""
+    """Why a check failed. `reason` has a `{}` for each of `quoted`, which are redacted, then cut."""
 
     reason: str
     quoted: tuple[Any, ...] = ()

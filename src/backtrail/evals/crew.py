@@ -1,14 +1,16 @@
 """Runs trials side by side, each within its time.
 
-The workers are plain daemon threads: a pool could neither replace one that hangs, nor exit without it.
+The workers are tasks or plain daemon threads: a pool could not replace one that hangs.
 """
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextvars import copy_context
 
-from backtrail.evals.event_loop import start_unscoped
+from backtrail.evals.event_loop import in_thread
 from backtrail.evals.model import Trial
 from backtrail.evals.trial import Bench, Prepared, RunningTrial
 
@@ -32,15 +34,15 @@ class Crew:
         """Each trial is a case and its number. A check's `BacktrailError`, or Ctrl-C, stops them all."""
         self._waiting.extend(trials)
         self._unfinished, workers = len(self._waiting), 1
-        start_unscoped(self._work)
+        self._add_worker()
         try:
             while self._unfinished and not self._over.wait(_TICK_S):
                 with self._lock:
                     ages = {trial: time.monotonic() - trial.started for trial in self._running}
                 # Threads only slow an agent that never waits, so the rest start once a trial is seen to.
-                if workers < jobs and any(age > _TICK_S / 10 for age in ages.values()):
+                if workers < jobs and any(age > _TICK_S / 2 for age in ages.values()):
                     for _ in range(min(jobs - workers, len(self._waiting))):
-                        start_unscoped(self._work)
+                        self._add_worker()
                     workers = jobs
                 self._time_out([trial for trial, age in ages.items() if age > timeout_s], timeout_s)
         finally:
@@ -48,13 +50,23 @@ class Crew:
         if self._error:
             raise self._error
 
+    def _add_worker(self) -> None:
+        is_async = self._bench.subject.is_async
+        worker = self._bench.loop.start(self._work_async()) if is_async else in_thread(self._work)
+        worker.add_done_callback(self._stop_on_error)
+
     def _work(self) -> None:
-        try:
-            while running := self._next():
-                if (trial := running.perform()) is None:
-                    return
-                self._finish(running, trial)
-        except BaseException as error:
+        """A worker whose trial was given up has been replaced, and so ends."""
+        # A context of its own keeps one trial's context variables from the next.
+        while (running := self._next()) and (trial := copy_context().run(running.perform)):
+            self._finish(running, trial)
+
+    async def _work_async(self) -> None:
+        while (running := self._next()) and (trial := await running.perform_async()):
+            self._finish(running, trial)
+
+    def _stop_on_error(self, worker: Future[None]) -> None:
+        if not worker.cancelled() and (error := worker.exception()):
             self._error = self._error or error
             self._over.set()
 
@@ -80,7 +92,7 @@ class Crew:
                 self._finish(running, running.time_out(timeout_s))
             self._bench.loop.leave_if_blocked()
             for _ in given_up:
-                start_unscoped(self._work)
+                self._add_worker()
 
     def _stop(self) -> None:
         with self._lock:

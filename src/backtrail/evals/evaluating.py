@@ -27,6 +27,7 @@ from backtrail.evals.subject import Subject, project_sources
 from backtrail.evals.trial import Bench, Prepared
 from backtrail.jsontext import canonical, loads
 from backtrail.model.formatting import count, percent
+from backtrail.policies.fault_specs import parse_faults
 from backtrail.record import process
 from backtrail.record.content import Content
 from backtrail.record.context import using
@@ -51,16 +52,23 @@ class Setup(msgspec.Struct, kw_only=True):
     seed: int = 0
 
 
+class _SteadyContent(Content):
+    """Describes its rules once. That reads the whole environment, and would cost more than a quick trial."""
+
+    _rules: dict[str, Any] | None = None
+
+    def rules(self) -> dict[str, Any]:
+        self._rules = self._rules or super().rules()
+        return self._rules
+
+
 class Evaluator:
     def __init__(
         self, setup: Setup, cases: Sequence[Case], workspace: Workspace, say: Callable[[str], None]
     ) -> None:
         """Imports the agent, and raises for any mistake that can be found without calling it."""
         self._setup, self._say = setup, say
-        if setup.faults:
-            from backtrail.policies.faults import parse_faults
-
-            parse_faults(setup.faults)
+        self._faults = parse_faults(setup.faults)
         if process.active is None:
             process.Process(workspace.settings, {}).activate()
             install_hooks()
@@ -69,10 +77,11 @@ class Evaluator:
         with using(False):
             self._subject = Subject(setup.agent)
             own = own_checks(setup.rules, self._process.settings)
-        # The module's own `init()` may have added redaction rules. Where runs are kept is the command's choice.
+        # The module's own `init()` may have added redaction rules, but the command says where runs are kept.
         home = {"home": workspace.settings.home, "store": workspace.settings.store}
         self._process.configure(msgspec.structs.replace(self._process.settings, **home))
-        self._workspace, self._content = workspace, self._process.content
+        self._content = self._process.content = _SteadyContent(self._process.settings)
+        self._workspace, self._has_own_checks = workspace, bool(own)
         self._prepared = [
             Prepared(case, result, checks_of(case, setup.rules, own))
             for case, result in zip(cases, _named(cases, self._content), strict=True)
@@ -106,7 +115,15 @@ class Evaluator:
             ]
             setup = self._setup
             bench = Bench(
-                heading, self._subject, self._process, self._workspace, SharedLoop(), setup.faults, setup.seed
+                heading=heading,
+                subject=self._subject,
+                process=self._process,
+                workspace=self._workspace,
+                loop=SharedLoop(),
+                faults=setup.faults,
+                seed=setup.seed,
+                checks_may_block=self._has_own_checks,
+                fault_targets=set(),
             )
             with progress(len(waiting)) as advance:
 
@@ -116,6 +133,9 @@ class Evaluator:
 
                 self._crew = Crew(bench, keep)
                 self._crew.run(waiting, jobs, setup.timeout_s)
+        met = {fault.target for fault in self._faults for call in bench.fault_targets if fault.hits(*call)}
+        if waiting and (unmet := {fault.target for fault in self._faults} - met):
+            self._say(f"The fault target {' and '.join(sorted(unmet))} never matched a call.")
         results = (prepared.result for prepared in self._prepared)
         evaluation = summarize(
             heading, (msgspec.structs.replace(r, trials=finished[r.position]) for r in results)
@@ -133,7 +153,8 @@ class Evaluator:
             known = {case.identity for case in baseline.results}
             if not any(prepared.result.identity in known for prepared in self._prepared):
                 raise BacktrailError(
-                    f"The baseline {baseline.name} has none of these cases. They are paired by id, or else by input."
+                    f"The baseline {baseline.name} has none of these cases. "
+                    "They are paired by id, or else by input."
                 )
 
     def _begin(
@@ -155,7 +176,8 @@ class Evaluator:
         if earlier:
             note.evaluation = earlier.id
             self._say(
-                f"Resuming {earlier.id}: {earlier.trials} of {earlier.cases * earlier.repeat} trials are done."
+                f"Resuming {earlier.id}: "
+                f"{earlier.trials} of {earlier.cases * earlier.repeat} trials are done."
             )
         bookmark.keep(note)
         heading = Heading(
@@ -179,12 +201,13 @@ def apply_gates(evaluation: Evaluation, min_pass_rate: float | None) -> None:
     # A mean of thirds may fall a rounding error short of the rate that it equals.
     if min_pass_rate is not None and evaluation.pass_rate < min_pass_rate - 1e-9:
         evaluation.missed_gates.append(
-            f"The pass rate is {percent(evaluation.pass_rate)}, under the minimum of {percent(min_pass_rate)}."
+            f"The pass rate is {percent(evaluation.pass_rate)}, "
+            f"under the minimum of {percent(min_pass_rate)}."
         )
     if (change := evaluation.comparison) and change.verdict == "regression":
         evaluation.missed_gates.append(
-            f"The pass rate fell from {percent(change.before)} in {change.baseline} to {percent(change.after)}, "
-            "which is beyond noise."
+            f"The pass rate fell from {percent(change.before)} in {change.baseline} "
+            f"to {percent(change.after)}, which is beyond noise."
         )
 
 

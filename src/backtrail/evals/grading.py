@@ -53,8 +53,8 @@ def _suspect(run: Run, diagnosis: Diagnosis, failure: FailureClass) -> int | Non
     if failure == "timeout":
         leads = [step.number for step in reversed(run.steps) if step.status in ("running", "cancelled")]
     else:
-        crashes = [found for found in diagnosis.findings if found.kind == "crash"]
-        leads = [lead.step for lead in (*crashes, *diagnosis.suspects) if lead.step]
+        leads = [found.step for found in diagnosis.findings if found.kind == "crash" and found.step]
+        leads += [suspect.step for suspect in diagnosis.suspects if suspect.step]
     return next(iter(leads), len(run.steps) or None)
 
 

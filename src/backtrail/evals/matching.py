@@ -10,11 +10,12 @@ from backtrail.jsontext import as_text, loads
 
 # A sign after a digit or a letter is a dash, as in 3-5 and A-17. Chinese has no spaces, so `\b` will not do.
 _NUMBER = re.compile(
-    r"(?P<sign>(?<![0-9A-Za-z)%-])-[$¥€£]?)?(?<![0-9A-Za-z_])"
+    r"(?P<sign>(?<![0-9A-Za-z)%-])-[$¥€£]?)?(?<![0-9A-Za-z_])(?<![0-9]\.)"
     r"(?P<digits>(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)*|(?<![.)\u3400-\u9fff])\.[0-9]+)"
     r"(?P<exponent>[eE][-+]?[0-9]{1,3}(?![0-9A-Za-z]))?"
 )
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?")
+_MORE_DIGITS = re.compile(r"[.,]?[0-9]")
 _FENCE = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
@@ -30,18 +31,26 @@ def contains(answer: str, expected: str) -> bool:
     answer, expected = normal(answer).casefold(), normal(expected).casefold()
     if _PLAIN_NUMBER.fullmatch(expected):
         return Decimal(expected.replace(",", "")) in numbers_in(answer, codes=False)
-    return (
-        re.search(_edge(expected[:1], "<") + re.escape(expected) + _edge(expected[-1:], ""), answer)
-        is not None
-    )
+    start = answer.find(expected)
+    while start >= 0 and expected:
+        end = start + len(expected)
+        before, after = answer[max(start - 2, 0) : start][::-1], answer[end : end + 2]
+        if not (_runs_on(expected[0], before) or _runs_on(expected[-1], after)):
+            return True
+        start = answer.find(expected, start + 1)
+    return False
 
 
-def _edge(character: str, behind: str) -> str:
-    if character.isdigit():
-        return r"(?<![0-9])(?<![0-9][.,])" if behind else r"(?![0-9]|[.,][0-9])"
-    # Only alphabets that put spaces between words: those before the Indic and East Asian blocks.
-    is_spaced = character.isalpha() and character < "\u0900"
-    return rf"(?{behind}![^\W0-9_\u0900-\U0010ffff])" if is_spaced else ""
+def _runs_on(edge: str, beyond: str) -> bool:
+    """Whether the word or number that `edge` ends goes on into the characters `beyond` it."""
+    if edge.isdigit():
+        return _MORE_DIGITS.match(beyond) is not None
+    return _is_spaced_letter(edge) and _is_spaced_letter(beyond[:1])
+
+
+def _is_spaced_letter(character: str) -> bool:
+    """Of an alphabet that puts spaces between words: one before the Indic and East Asian blocks."""
+    return character.isalpha() and character < "\u0900"
 
 
 def numbers_in(text: str, *, codes: bool = True) -> Iterator[Decimal]:
@@ -60,7 +69,7 @@ def parse_json(answer: Any) -> Any:
 
 
 def holds(answer: Any, expected: Any) -> bool:
-    """`contains` for data: every item of a list is somewhere in it, and every key of an object has its value."""
+    """`contains` for data: each item of a list is somewhere, and each key of an object has its value."""
     if isinstance(expected, list):
         return all(holds(answer, item) for item in expected) and (bool(expected) or equals(answer, []))
     if not isinstance(expected, dict):

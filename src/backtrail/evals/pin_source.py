@@ -21,7 +21,8 @@ _LONGEST_ANSWER = 400
 _MOST_TOOLS = 12
 _VOLATILE = re.compile(
     r"(?i)\d:\d\d|[0-9a-f]{8}-?[0-9a-f]{4}| at 0x|\d\s*[月点點时時]|星期|[周週][一二三四五六日]"
-    r"|\b(mon|tues|wednes|thurs|fri|satur|sun)day|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.? \d"
+    r"|\b(mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\.? \d"
 )
 
 
@@ -73,7 +74,8 @@ def _docstring(run: Run) -> str:
     parts = [
         f"Replays run {short_id(run.id)}{day}, offline.",
         *([f"Input: {excerpt(run.input, 240)}"] if run.input is not None else []),
-        f"Its {steps} are answered from the recording. The test fails if a prompt, a tool call or the answer changes.",
+        f"Its {steps} are answered from the recording. "
+        "The test fails if a prompt, a tool call or the answer changes.",
     ]
     if has_failed(run):
         parts.append(

@@ -23,6 +23,11 @@ from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
 from backtrail.settings import Settings
 
+_BASE_URLS = {
+    "OPENAI_BASE_URL": r"(?!/v1/(?:chat|responses|embeddings))(.*)/(?:chat/completions|responses|embeddings)",
+    "ANTHROPIC_BASE_URL": r"(.+)/v1/messages",
+}
+"""Each matches the paths that do not come from the SDK's own default address."""
 _RUN_TEST = """\
 import runpy, sys
 try:
@@ -51,7 +56,7 @@ def pin(run: Run, program: Program, plan: Plan, settings: Settings, test: Path, 
     recording, project = test.with_suffix(".jsonl"), Path(program.cwd).resolve()
     if taken := [path for path in (test, recording) if path.exists() and not force]:
         raise BacktrailError(f"{taken[0]} already exists. Choose another --name, or replace it with --force.")
-    calls = list(_calls(program, plan, settings))
+    calls = list(_calls(run, program, plan, settings))
     is_new_folder = not test.parent.exists()
     test.parent.mkdir(parents=True, exist_ok=True)
     # Tried where it will stand, under a name that replaces nothing.
@@ -73,9 +78,13 @@ def pin(run: Run, program: Program, plan: Plan, settings: Settings, test: Path, 
                 test.parent.rmdir()
 
 
-def _calls(program: Program, plan: Plan, settings: Settings) -> Iterator[Call]:
+def _calls(run: Run, program: Program, plan: Plan, settings: Settings) -> Iterator[Call]:
     """The ways in which a test could replay the program, the quickest first."""
-    options: dict[str, Any] = {"live_tools": plan.live_tools, "allow_hosts": plan.allowed_hosts}
+    options: dict[str, Any] = {
+        "env": _base_urls(run),
+        "live_tools": plan.live_tools,
+        "allow_hosts": plan.allowed_hosts,
+    }
     if program.entry is None:
         typed = " ".join(program.command)
         if Redactor(settings, create_key=False).text(typed) != typed:
@@ -89,6 +98,16 @@ def _calls(program: Program, plan: Plan, settings: Settings) -> Iterator[Call]:
     options = {"import_from": root, **options}
     yield Call("replay_agent", agent, options)
     yield Call("replay_agent", agent, {**options, "own_process": True})
+
+
+def _base_urls(run: Run) -> dict[str, str]:
+    """A call is matched by its path, and an SDK takes the start of that from a variable that CI will lack."""
+    urls = {}
+    for step in run.llm_steps:
+        for variable, pattern in _BASE_URLS.items():
+            if found := re.fullmatch(pattern, str(step.attrs.get("path"))):
+                urls[variable] = f"https://model.invalid{found[1]}"
+    return urls
 
 
 def _importable(entry: Entry, cwd: str) -> tuple[str, str | None]:

@@ -17,7 +17,7 @@ _OF_THE_MACHINE = ("command", "cwd", "pid", "metadata", "session_id", "user_id")
 
 
 def recording_of(run: Run, project: Path) -> bytes:
-    """Without what no replay needs: how the program was started, whose run it was, and what was said of it."""
+    """Without what no replay needs: how the program was started, whose run it was, and its scores."""
     events = (event for event in run.events if event.type not in _OF_THE_STORE)
     return HEADER_LINE + encode_events(
         [replace(event, attrs=_portable(event.attrs, project)) for event in events]
@@ -35,6 +35,7 @@ def _portable(attrs: dict[str, Any], project: Path) -> dict[str, Any]:
     kept = {key: value for key, value in attrs.items() if key not in _OF_THE_MACHINE}
     if isinstance(entry := kept.get("entry"), dict):
         kept["entry"] = entry | {"file": None}
-    if isinstance(code := kept.get("code"), str):
-        kept["code"] = code.removeprefix(f"{project}{os.sep}")
+    for key in ("code", "process"):
+        if isinstance(kept.get(key), str):
+            kept[key] = kept[key].replace(f"{project}{os.sep}", "")
     return kept

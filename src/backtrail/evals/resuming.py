@@ -55,7 +55,8 @@ class Bookmark:
             if resume == "always":
                 raise BacktrailError(f"The cases have changed, so {left.evaluation} cannot be resumed.")
             say(
-                f"The cases have changed since {left.evaluation} was interrupted, so this is a new evaluation."
+                f"The cases have changed since {left.evaluation} was interrupted, "
+                "so this is a new evaluation."
             )
         elif left.code != now.code and resume != "always":
             say(

@@ -26,6 +26,7 @@ class Subject:
             module = Path(module).stem
         function, path = _load(module, path)
         self.function = as_agent(function)
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         self.run_name = path.removesuffix(".run")
         self.entry = {
             "module": module,

@@ -7,8 +7,8 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from xxhash import xxh32_intdigest
@@ -16,12 +16,12 @@ from xxhash import xxh32_intdigest
 from backtrail.errors import BacktrailError, Halt
 from backtrail.evals.cases import Case
 from backtrail.evals.checks import Attempt, Check, Miss
-from backtrail.evals.event_loop import SharedLoop
+from backtrail.evals.event_loop import SharedLoop, in_thread
 from backtrail.evals.grading import cause_of, reason_of
 from backtrail.evals.history import trial_metadata
 from backtrail.evals.model import CaseResult, Heading, Trial
 from backtrail.evals.subject import Subject, answer_in, streamed
-from backtrail.model.events import read_events
+from backtrail.model.events import CallKind, read_events
 from backtrail.model.run import Run
 from backtrail.record import environment, randomness
 from backtrail.record.context import using
@@ -49,6 +49,14 @@ class Bench(NamedTuple):
     loop: SharedLoop
     faults: Sequence[str]
     seed: int
+    checks_may_block: bool
+    fault_targets: set[tuple[CallKind, str]]
+    """The kind and name of every call that a fault could have met."""
+
+
+class Ending(NamedTuple):
+    result: Any = None
+    error: BaseException | None = None
 
 
 class TrialTimeout(Exception):
@@ -65,9 +73,9 @@ class RunningTrial(Director):
     def __init__(self, bench: Bench, prepared: Prepared, number: int) -> None:
         self.prepared, self.number = prepared, number
         self._bench = bench
-        self._ending = threading.Lock()
+        self._claim = threading.Lock()
         self._abandoned = False
-        self._awaited: Future[Any] | None = None
+        self._cancel: Callable[[], object] | None = None
         self._random_state = random.getstate()
         subject, labels = bench.subject, {"evaluation": bench.heading.id}
         self._recorder = bench.process.start_run(
@@ -82,29 +90,49 @@ class RunningTrial(Director):
     def direct(self, call: Call) -> None:
         if self._abandoned:
             raise TrialAbandoned
+        self._bench.fault_targets.add((call.kind, call.name))
 
     def perform(self) -> Trial | None:
         """`None` if the trial was given up meanwhile."""
-        answer = error = None
         try:
             with using(self._recorder.scope):
-                answer = self._answer()
-        except BaseException as raised:
-            error = raised
-        return self._conclude(answer, error) if self._ending.acquire(blocking=False) else None
+                result = self._call()
+                if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                    awaited = self._bench.loop.start(_ending_of(lambda: result))
+                    self._cancel = awaited.cancel
+                    ending = awaited.result()
+                else:
+                    ending = Ending(streamed(list(result)) if inspect.isgenerator(result) else result)
+        except BaseException as error:
+            ending = Ending(error=error)
+        return self._conclude(ending) if self._claim.acquire(blocking=False) else None
+
+    async def perform_async(self) -> Trial | None:
+        """`perform`, on the loop itself."""
+        import asyncio
+
+        with using(self._recorder.scope):
+            task = asyncio.create_task(_ending_of(self._call))
+        self._cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+        ending = await task
+        if not self._claim.acquire(blocking=False):
+            return None
+        if self._bench.checks_may_block:
+            return await asyncio.wrap_future(in_thread(partial(self._conclude, ending)))
+        return self._conclude(ending)
 
     def give_up(self) -> bool:
         """Take the trial from its worker, unless the agent has already answered."""
-        if not self._ending.acquire(blocking=False):
+        if not self._claim.acquire(blocking=False):
             return False
         self._abandoned = True
-        if self._awaited:
-            self._awaited.cancel()
+        if self._cancel:
+            self._cancel()
         return True
 
     def time_out(self, timeout_s: float) -> Trial:
         """Follows `give_up`."""
-        return self._conclude(None, TrialTimeout(f"No answer within {timeout_s:g} s."))
+        return self._conclude(Ending(error=TrialTimeout(f"No answer within {timeout_s:g} s.")))
 
     def interrupt(self) -> None:
         """Follows `give_up`. The run gets no scores, so resuming tries the trial again."""
@@ -120,21 +148,16 @@ class RunningTrial(Director):
         seed = xxh32_intdigest(f"{self._bench.seed} {self.prepared.result.identity} {self.number}".encode())
         return [FaultDirector(parse_faults(self._bench.faults), seed)]
 
-    def _answer(self) -> Any:
+    def _call(self) -> Any:
         subject, case = self._bench.subject, self.prepared.case
         args, kwargs = subject.arguments(case)
         if not isinstance(case.input, str):
             # An agent that appends to its messages must not change what the next trial is given.
             args, kwargs = copy.deepcopy((args, kwargs))
-        result = subject.function(*args, **kwargs)
-        if inspect.isawaitable(result) or inspect.isasyncgen(result):
-            self._awaited = self._bench.loop.finish(result)
-            result, error = self._awaited.result()
-            if error:
-                raise error
-        return answer_in(streamed(list(result)) if inspect.isgenerator(result) else result)
+        return subject.function(*args, **kwargs)
 
-    def _conclude(self, answer: Any, error: BaseException | None) -> Trial:
+    def _conclude(self, ending: Ending) -> Trial:
+        answer, error = answer_in(ending.result), ending.error
         recorder, duration_ms = self._recorder, round((time.monotonic() - self.started) * 1000, 3)
         try:
             if random.getstate() != self._random_state:
@@ -182,6 +205,15 @@ class RunningTrial(Director):
         self._recorder.close()
         # A thread cannot be killed. While its run counts as open, its calls come to `direct` and are refused.
         self._recorder.ended = not self._abandoned
+
+
+async def _ending_of(call: Callable[[], Any]) -> Ending:
+    try:
+        result = await started if inspect.isawaitable(started := call()) else started
+        return Ending(streamed([item async for item in result]) if inspect.isasyncgen(result) else result)
+    except BaseException as error:
+        # A `SystemExit` that reached the loop would stop it for every trial.
+        return Ending(error=error)
 
 
 def _may_have_children() -> bool:

@@ -17,7 +17,7 @@ __tracebackhide__ = True
 def assert_tool_called(
     run: Run, name: str, *, times: int | None = None, arguments: Mapping[str, Any] | None = None
 ) -> Step:
-    """The tool was called, with at least these `arguments`, exactly `times` times. Gives the first such call."""
+    """The tool was called, with at least these `arguments`, exactly `times` times. Gives the first call."""
     _fail_on(tool_rules.missing_tool(run, [name]))
     calls = tool_rules.calls_of(run, name)
     wanted = _spellings(arguments) if arguments else [{}]

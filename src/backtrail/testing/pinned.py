@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from importlib import import_module
 from operator import attrgetter
@@ -50,6 +50,7 @@ def replay_agent(
     cwd: _File = ".",
     import_from: _File = ".",
     own_process: bool = False,
+    env: Mapping[str, str] | None = None,
     live_tools: Sequence[str] = (),
     allow_hosts: Sequence[str] = (),
 ) -> Replayed:
@@ -60,7 +61,7 @@ def replay_agent(
     """
     recorded = read_recording(Path(recording))
     plan = Plan(live_tools=tuple(live_tools), allowed_hosts=tuple(allow_hosts))
-    with chdir(cwd):
+    with chdir(cwd), _variables(env or {}):
         settings, root = load_settings(), Path(import_from).resolve()
         if own_process:
             return _in_own_process(recorded, _calling(recorded, agent, root), plan, settings)
@@ -77,13 +78,14 @@ def replay_command(
     command: Sequence[_File],
     *,
     cwd: _File = ".",
+    env: Mapping[str, str] | None = None,
     live_tools: Sequence[str] = (),
     allow_hosts: Sequence[str] = (),
 ) -> Replayed:
     """Run `command` against the recording, offline, and fail unless it does as recorded."""
     recorded = read_recording(Path(recording))
     plan = Plan(live_tools=tuple(live_tools), allowed_hosts=tuple(allow_hosts))
-    with chdir(cwd):
+    with chdir(cwd), _variables(env or {}):
         if (program := named_program(recorded, [os.fspath(word) for word in command])) is None:
             raise BacktrailError("The command is empty.")
         return _in_own_process(recorded, program, plan, load_settings())
@@ -121,6 +123,18 @@ def _imported(agent: str, recorded: Run, plan: Plan, settings: Settings) -> Call
             raise AssertionError(f"Importing {module} made calls of its own. {importing.verdict}")
     found: Callable[..., Any] = attrgetter(function)(sys.modules[module])
     return found
+
+
+@contextmanager
+def _variables(env: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in env if name in os.environ}
+    os.environ.update(env)
+    try:
+        yield
+    finally:
+        for name in env:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextmanager

@@ -2,8 +2,8 @@ import atexit
 import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -134,7 +134,7 @@ def _setup(source: str, options: dict[str, Any]) -> "Setup":
     from backtrail.evals.checks import Rules
     from backtrail.evals.evaluating import Setup
 
-    given = options | {
+    given: dict[str, Any] = options | {
         "source": source,
         "rules": Rules(**{name: options[name] for name in Rules.__struct_fields__}),
     }
@@ -175,16 +175,23 @@ def _report_files(source: str, options: dict[str, Any]) -> dict[str, Path]:
 def _evaluate(evaluator: "Evaluator", workspace: "Workspace", options: dict[str, Any]) -> "Evaluation":
     from backtrail.evals.evaluating import apply_gates
     from backtrail.evals.history import load_baseline
-    from backtrail.terminal.progress import progress
 
     evaluation = evaluator.run(
         jobs=options["jobs"],
         resume="if unchanged" if options["resume"] is None else "always" if options["resume"] else "never",
         baseline=load_baseline(workspace, options["baseline"]) if options["baseline"] else None,
-        progress=lambda trials: progress("evaluating", trials),
+        progress=_progress,
     )
     apply_gates(evaluation, options["min_pass_rate"])
     return evaluation
+
+
+def _progress(trials: int) -> AbstractContextManager[Callable[[], None]]:
+    if not sys.stderr.isatty():
+        return nullcontext(lambda: None)
+    from backtrail.terminal.progress import progress
+
+    return progress("evaluating", trials)
 
 
 def _present(evaluation: "Evaluation", files: dict[str, Path], as_json: bool) -> None:
@@ -194,7 +201,8 @@ def _present(evaluation: "Evaluation", files: dict[str, Path], as_json: bool) ->
         for name, path in files.items():
             WRITERS[name](evaluation, path)
     if as_json:
-        return print_json(evaluation)
+        print_json(evaluation)
+        return
     from backtrail.terminal.console import stdout_console
     from backtrail.terminal.eval import evaluation_lines
     from backtrail.terminal.lines import print_lines

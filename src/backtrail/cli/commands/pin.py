@@ -64,14 +64,15 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
     console.print(f"  {test}\n  {test.with_suffix('.jsonl')}", soft_wrap=True)
     if workspace.settings.redact_off:
         console.print(
-            f"Redaction is off for {', '.join(workspace.settings.redact_off)}: read the recording before you share it.",
+            f"Redaction is off for {', '.join(workspace.settings.redact_off)}: "
+            "read the recording before you share it.",
             style="warn",
         )
     commands = [f"pytest {shlex.quote(str(test))}"]
     if has_failed(run) or workspace.diagnose(run).health == "unhealthy":
         console.print(
-            "This run failed. The test proves that the failure repeats. It does not prove that the agent is right, "
-            "and it will fail once you fix the bug. To keep a fix fixed, pin a fork that has it.",
+            "This run failed. The test proves that the failure repeats. It does not prove that the agent is "
+            "right, and it will fail once you fix the bug. To keep a fix fixed, pin a fork that has it.",
             style="warn",
         )
         forks = workspace.summaries(RunQuery(parent_run_id=run.id, origin="fork"))
