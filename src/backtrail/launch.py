@@ -63,11 +63,8 @@ def wait_in_foreground(child: "subprocess.Popen[bytes]") -> int:
 def outcome(exit_code: int) -> dict[str, Any]:
     """The labels that end the run of a command."""
     if exit_code < 0:
-        return {
-            "status": "crashed",
-            "reason": f"killed by {signal.Signals(-exit_code).name}",
-            "exit_code": exit_code,
-        }
+        name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
+        return {"status": "crashed", "reason": f"killed by {name}", "exit_code": exit_code}
     if exit_code:
         return {"status": "failed", "reason": f"exit code {exit_code}", "exit_code": exit_code}
     return {"exit_code": 0}

@@ -107,3 +107,17 @@ def test_bad_requests_and_a_run_that_no_longer_replays_are_refused(project):
     assert "There is no step 2" in project.cli("chaos", "--step", "2", code=2).stderr
     project.write("agent.py", TOOLS + "\n    guarded()\n")
     assert "Even with nothing broken" in project.cli("chaos", code=3).stderr
+
+
+def test_a_hung_thread_is_not_retried_unless_the_tool_is_safe_to_repeat(project):
+    project.record("""
+        import backtrail
+
+        policies = {"timeout": 5, "retry": backtrail.Retry()}
+        backtrail.tool(lambda: 1, name="charge", **policies)()
+        backtrail.tool(lambda: 1, name="lookup", idempotent=True, **policies)()
+    """)
+
+    outcomes, _, _ = chaos(project, "--fault", "timeout")
+
+    assert outcomes == {("charge", "timeout"): "crashed", ("lookup", "timeout"): "recovered"}

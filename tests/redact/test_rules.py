@@ -227,3 +227,30 @@ def test_values_are_found_at_any_distance_from_each_other(redactor):
 def test_text_with_a_lone_surrogate(redactor):
     assert redactor.text("a\ud800") == "a\ud800"
     assert "13812345678" not in redactor.text("\ud800 13812345678")
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"api_keys": ["Zq81kfLw02xP", "b7Hd93mQa1Zt"], "note": "kept1234"}',
+        '{"password": [\n  "Zq81kfLw02xP",\n  "b7Hd93mQa1Zt"\n], "note": "kept1234"}',
+        "SECRETS = ('Zq81kfLw02xP', 'b7Hd93mQa1Zt')  # kept1234",
+    ],
+)
+def test_each_secret_in_a_named_list_is_replaced(redactor, text, depth):
+    rng = random.Random(depth)
+    kept = samples.unnested(redactor.json(samples.nested(rng, text, depth)), depth)
+    assert len(find_stand_ins(kept)) == 2
+    assert "kept1234" in kept
+
+
+def test_a_long_list_of_secrets_is_replaced_to_its_end(redactor):
+    data = json.dumps({"api_keys": [f"Zq81kfLw{number}" for number in range(500)]}).encode()
+    assert b"Zq81" not in redactor.json(data)
+
+
+def test_lists_that_only_sound_secret_are_kept(redactor):
+    lists = {"tokens": ["2024-01-01", "hello"], "secrets": ["OPENAI_API_KEY"], "stop_tokens": ["<|end1|>"]}
+    data = json.dumps(lists).encode()
+    assert redactor.json(data) == data

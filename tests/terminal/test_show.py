@@ -293,3 +293,16 @@ def test_the_bars_leave_out_the_program_s_start():
     header, bar = shown(story.tool("pay", {}, 1, ms=1000).end()).split("\n")[5:7]
     assert header.split() == ["#", "step", "9.00s", "10.0s", "time"]
     assert "█" * 50 in bar
+
+
+@pytest.mark.parametrize("view", [["--transcript"], ["--step", "1"], ["--step", "2"]])
+def test_a_run_without_content_says_so_in_every_view(project, view):
+    source = """
+        import backtrail
+        backtrail.tool(lambda city: 21)("Taipei")
+        backtrail.llm(lambda prompt: "hi")("hello")
+    """
+    project.record(source, env={"BACKTRAIL_CONTENT": "none"})
+    shown = project.cli("show", *view).stdout
+    assert "not recorded" in shown
+    assert "null" not in shown

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from backtrail import values
-from backtrail.jsontext import loads
 from backtrail.record.context import current_scope
 
 
@@ -35,8 +33,8 @@ def _note(event_type: str, name: str | None, fields: dict[str, Any], **labels: A
             )
             metrics = {key: value for key, value in numbers.items() if not isinstance(value, str)}
         rest = {key: value for key, value in fields.items() if key not in metrics}
-        attrs = values.plain(loads(content.keep(values.dump(rest)))) or {}
-        attrs |= content.labels({"name": name, **labels}) if name else {}
+        attrs = content.fields(rest)
+        attrs |= content.labels({"name": name, **labels}) if name is not None else {}
         recorder.emit(event_type, scope.span_id, attrs=attrs, metrics=metrics)
     except Exception as error:
         recorder.swallow(error)

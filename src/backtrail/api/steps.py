@@ -11,7 +11,7 @@ from backtrail.record.context import current_scope
 from backtrail.record.drivers import Args, Function, Kwargs
 from backtrail.record.retries import about_to_repeat, repeated
 from backtrail.record.seam import Call
-from backtrail.record.wrapping import wrap
+from backtrail.record.wrapping import calls, wrap
 
 if TYPE_CHECKING:
     from backtrail.policies.breaker import Breaker
@@ -69,7 +69,7 @@ def _decorate(kind: CallKind, function: Function | None, options: StepOptions) -
         return lambda function: _decorate(kind, function, options)
     own_name = getattr(function, "__name__", type(function).__name__)
     name = options.get("name", own_name)
-    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    is_generator = calls(inspect.isgeneratorfunction, function) or calls(inspect.isasyncgenfunction, function)
     labels = {
         "function": name != own_name and own_name,
         "live": bool(options.get("live")),
@@ -88,7 +88,8 @@ def _decorate(kind: CallKind, function: Function | None, options: StepOptions) -
     else:
         from backtrail.policies.execution import Policies, with_policies
 
-        is_async, idempotent = inspect.iscoroutinefunction(function), options.get("idempotent", kind == "llm")
+        is_async = calls(inspect.iscoroutinefunction, function)
+        idempotent = options.get("idempotent", kind == "llm")
         policies = Policies(name=name, is_async=is_async, idempotent=idempotent, **chosen)
         wrapper = with_policies(function, policies, open_call)
     vars(wrapper)["__backtrail_step__"] = StepMark(name, bool(options.get("live")), kind)

@@ -1,20 +1,16 @@
 """`init`, `@agent`, `span` and `label`: what makes runs and gives them shape."""
 
-import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
 
-from backtrail.capture import install_hooks
-from backtrail.record import context, process
+from backtrail.record import context
 from backtrail.record.arguments import Parameters
+from backtrail.record.callsite import working_folder
 from backtrail.record.context import current_scope, enclosing_scope, scope_var
 from backtrail.record.drivers import Args, Function, Kwargs, Operation
-from backtrail.record.runs import AgentRun
 from backtrail.record.spans import Span
 from backtrail.record.wrapping import wrap
-from backtrail.settings import load_settings
 
 if TYPE_CHECKING:
     from backtrail.policies.budget import Budget
@@ -37,6 +33,11 @@ def init(*, budget: "Budget | None" = None, **options: Any) -> None:
     Takes the labels of every run (`name`, `tags`, `metadata`, `session_id`, `user_id`) and any setting.
     `budget` holds for each run that has none of its own.
     """
+    # The redactor and the journal are most of Backtrail's import time, and only a recording needs them.
+    from backtrail.capture import install_hooks
+    from backtrail.record import process
+    from backtrail.settings import load_settings
+
     if budget is not None:
         from backtrail.policies.budget import set_default_budget
 
@@ -47,7 +48,7 @@ def init(*, budget: "Budget | None" = None, **options: Any) -> None:
         install_hooks()
         return
     if options:
-        process.active.configure(load_settings(**options))
+        process.active.change_settings(options)
     process.active.labels |= labels
     if process.active.joined and labels:
         label(**labels)
@@ -73,10 +74,12 @@ def agent(
     parameters = Parameters(function)
 
     def open_span(args: Args, kwargs: Kwargs) -> Span | None:
-        active, scope = process.active, enclosing_scope()
-        if scope is None and active and not active.joined and scope_var.get() is not False:
-            recorder = active.start_run({**labels, "name": name, **_entry_point(function)})
-            return AgentRun(recorder.scope, name, "agent", payload=parameters.dump(args, kwargs))
+        if (scope := enclosing_scope()) is None and scope_var.get() is not False:
+            from backtrail.record import process, runs
+
+            if process.active and not process.active.joined:
+                recorder = process.active.start_run({**labels, "name": name, **_entry_point(function)})
+                return runs.AgentRun(recorder.scope, name, "agent", payload=parameters.dump(args, kwargs))
         if (scope := scope or current_scope()) is None:
             return None
         return Span(scope, name, "agent", payload=parameters.dump(args, kwargs), labels=dict(labels))
@@ -91,16 +94,42 @@ def agent(
     return wrap(function, open_within_budget)
 
 
-@contextmanager
-def span(name: str, **attrs: Any) -> Iterator[None]:
-    """Group the steps of a block under `name`."""
-    scope = current_scope()
-    with Span(scope, name, labels=attrs) if scope else nullcontext():
-        yield
+def span(name: str, **attrs: Any) -> "_Group":
+    """Group steps under `name`: those of a `with` or `async with` block, or of a decorated function."""
+    return _Group(str(name), attrs)
+
+
+class _Group:
+    def __init__(self, name: str, attrs: dict[str, Any]) -> None:
+        self._name = name
+        self._attrs = attrs
+        self._entered: Span | None = None
+
+    def __call__(self, function: F) -> F:
+        return cast("F", wrap(function, lambda _args, _kwargs: self._open()))
+
+    def __enter__(self) -> None:
+        self._entered = self._open()
+        if self._entered:
+            self._entered.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self._entered:
+            self._entered.__exit__(*error)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *error: Any) -> None:
+        self.__exit__(*error)
+
+    def _open(self) -> Span | None:
+        scope = current_scope()
+        return Span(scope, self._name, fields=self._attrs) if scope else None
 
 
 def _entry_point(function: Function) -> dict[str, Any]:
-    module = function.__module__
+    module = getattr(function, "__module__", "")
     file = getattr(sys.modules.get(module), "__file__", None)
     entry = {"module": module, "function": getattr(function, "__qualname__", None), "file": file}
-    return {"entry": entry, "cwd": os.getcwd()}
+    return {"entry": entry, "cwd": working_folder()}

@@ -3,16 +3,16 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 from backtrail.assemble.conversation import Said
-from backtrail.jsontext import as_text, loads_or_text
+from backtrail.jsontext import as_text, canonical, loads_or_text
 from backtrail.model.messages import ToolCall
 from backtrail.model.run import Attempt, Line, Run, Step
 
 _MAX_CANDIDATES = 256
-"""How many unpaired steps after a reply are tried for its calls, which keeps pairing linear."""
+"""How many unpaired steps are tried for a call that none equals, which keeps pairing linear."""
 
 
 class _Request:
@@ -36,7 +36,7 @@ def pair_tool_calls(run: Run, conversation: list[Said]) -> None:
         if request.step is None and request.call.name not in bodiless and _may_have_run(request):
             request.step = _infer(request)
             run.steps.append(request.step)
-    run.steps.sort(key=lambda step: step.started_at or 0)
+    run.steps.sort(key=_start)
     for number, numbered in enumerate(run.steps, 1):
         numbered.number = number
 
@@ -83,26 +83,45 @@ def _requests(conversation: list[Said]) -> list[_Request]:
     return requests
 
 
+class _Match(NamedTuple):
+    """One way to tell a request's step: it is filed under the request's key, and passes the test."""
+
+    key_of_call: Callable[[ToolCall], Hashable]
+    keys_of_step: Callable[[Step], Iterable[Hashable]]
+    fits: Callable[[_Request, Step], bool] = lambda _request, _step: True
+
+
 def _pair(requests: list[_Request], captured: list[Step]) -> None:
-    """By call id, or else by turn and arguments."""
-    starts = [step.started_at or 0 for step in captured]
+    """Give each request a step that ran between it and its answer, by the surest match first."""
     taken: set[str] = set()
-    for fits in _TESTS:
-        for request in requests:
-            if request.step is not None:
-                continue
-            first = bisect_left(starts, request.asker.started_at or 0)
-            last = bisect_left(starts, request.answer.ts) if request.answer else len(starts)
-            for step in captured[first : min(last, first + _MAX_CANDIDATES)]:
-                if step.id not in taken and fits(request, step):
-                    request.step = step
-                    taken.add(step.id)
+    for match in _MATCHES:
+        if not (waiting := [request for request in requests if request.step is None]):
+            return
+        filed: dict[Hashable, list[Step]] = defaultdict(list)
+        for step in captured:
+            for key in () if step.id in taken else match.keys_of_step(step):
+                filed[key].append(step)
+        for request in waiting if filed else ():
+            steps = filed.get(match.key_of_call(request.call), [])
+            first = bisect_left(steps, _start(request.asker), key=_start)
+            last = bisect_left(steps, request.answer.ts, key=_start) if request.answer else len(steps)
+            for index in range(first, min(last, first + _MAX_CANDIDATES)):
+                if steps[index].id not in taken and match.fits(request, steps[index]):
+                    request.step = steps.pop(index)
+                    taken.add(request.step.id)
                     break
 
 
-def _same_name(request: _Request, step: Step) -> bool:
-    names = (step.name, step.attrs.get("function", ""))
-    return _simplified(request.call.name) in map(_simplified, names)
+def _start(step: Step) -> float:
+    return step.started_at or 0
+
+
+def _name(call: ToolCall) -> str:
+    return _simplified(call.name)
+
+
+def _names(step: Step) -> set[str]:
+    return {_simplified(name) for name in (step.name, step.attrs.get("function")) if name}
 
 
 def _simplified(name: str) -> str:
@@ -110,8 +129,16 @@ def _simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
+def _passes_by_name(request: _Request, step: Step) -> bool:
+    """Whether the step got each argument that the model gave, allowing for a loop that converts them."""
+    asked, got = request.call.arguments, step.input
+    if not isinstance(asked, dict) or not isinstance(got, dict):
+        return False
+    return all(name in got and _loosely(value) == _loosely(got[name]) for name, value in asked.items())
+
+
 def _passes_on(request: _Request, step: Step) -> bool:
-    """Whether the step got every value that the model gave, allowing for a loop that converts them."""
+    """Whether the step got every value that the model gave, under whatever names."""
     asked, got = request.call.arguments, step.input
     if not isinstance(asked, dict) or not isinstance(got, dict):
         return False
@@ -122,13 +149,33 @@ def _loosely(value: Any) -> str:
     return as_text(value).strip().lower().removesuffix(".0")
 
 
-_TESTS: list[Callable[[_Request, Step], bool]] = [
-    lambda request, step: step.call_id is not None and step.call_id == request.call.id,
-    lambda request, step: _same_name(request, step) and _passes_on(request, step),
-    lambda request, step: bool(step.input) and step.input == request.call.arguments,
+def _goes_by_another_name(request: _Request, step: Step) -> bool:
+    """Equal arguments are not enough: an unwatched tool, which replay would run, may have passed them on."""
+    asked = _name(request.call)
+    if request.answer is None or step.status != "ok" or step.output is None:
+        return True
+    if any(asked in name for name in _names(step)):
+        return True
+    answer = _simplified(as_text(loads_or_text(request.answer.message.text)))
+    return any(_simplified(spell(step.output)) in answer for spell in (as_text, str))
+
+
+_MATCHES = (
+    _Match(lambda call: call.id, lambda step: [step.call_id] if step.call_id else []),
+    _Match(
+        lambda call: (_name(call), canonical(call.arguments)),
+        lambda step: [(name, canonical(step.input)) for name in _names(step)],
+    ),
+    _Match(_name, _names, _passes_by_name),
+    _Match(_name, _names, _passes_on),
+    _Match(
+        lambda call: canonical(call.arguments),
+        lambda step: [canonical(step.input)] if step.input else [],
+        _goes_by_another_name,
+    ),
     # The loop reshaped the arguments. The step still ran between this request and its answer.
-    lambda request, step: request.answer is not None and _same_name(request, step),
-]
+    _Match(_name, _names, lambda request, _step: request.answer is not None),
+)
 
 
 def _may_have_run(request: _Request) -> bool:

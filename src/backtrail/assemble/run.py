@@ -90,9 +90,8 @@ def _apply_to_run(run: Run, event: Event) -> None:
         case "journal.closed":
             run.attrs["closed"] = True
         case "score":
-            run.scores.append(
-                Score(attrs["name"], attrs.get("value"), attrs.get("comment"), event.span_id, event.ts)
-            )
+            name = str(attrs.get("name", "score"))
+            run.scores.append(Score(name, attrs.get("value"), attrs.get("comment"), event.span_id, event.ts))
         case _:
             run.notes.append(event)
 
@@ -102,9 +101,8 @@ def _label(run: Run, labels: dict[str, Any]) -> None:
         if value is None:
             continue
         if key == "tags":
-            run.tags = list(
-                dict.fromkeys([*run.tags, *map(str, [value] if isinstance(value, str) else value)])
-            )
+            tags = value if isinstance(value, list | tuple) else [value]
+            run.tags = list(dict.fromkeys([*run.tags, *map(str, tags)]))
         elif key == "metadata":
             run.metadata |= value if isinstance(value, dict) else {"value": value}
         elif key in _RUN_FIELDS:

@@ -13,6 +13,8 @@ from backtrail.model.wire import WireResponse
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.protocol import error_in
 
+_MAX_COST_USD = 10**12
+
 
 def start_attempt(steps: dict[str, Step], kind: CallKind, event: Event) -> None:
     step = _step(steps, kind, event)
@@ -44,7 +46,7 @@ def end_attempt(steps: dict[str, Step], kind: CallKind, event: Event) -> None:
         step.first_token_ms, step.cost_usd = metrics.get("first_token_ms"), metrics.get("cost_usd")
     if "body" not in attrs and attempt.status == "ok":
         step.output = values.plain(event.read_body())
-        if isinstance(step.output, dict) and type(step.output.get("cost_usd")) in (int, float):
+        if isinstance(step.output, dict) and _is_price(step.output.get("cost_usd")):
             step.cost_usd = step.output["cost_usd"]
     elif attrs.get("body") == "value":
         step.output = values.plain(event.read_body())
@@ -55,7 +57,7 @@ def add_note(step: Step, note: Event) -> None:
     if note.type == "degrade.used":
         step.status, step.error, step.estimated = "ok", None, True
         step.output, step.ended_at = values.plain(note.read_body()), note.ts
-    elif note.type == "event" and "cost_usd" in note.metrics:
+    elif note.type == "event" and _is_price(note.metrics.get("cost_usd")):
         step.cost_usd = (step.cost_usd or 0) + note.metrics["cost_usd"]
 
 
@@ -87,6 +89,10 @@ def _step(steps: dict[str, Step], kind: CallKind, event: Event) -> Step:
     if (step := steps.get(event.span_id)) is None:
         step = steps[event.span_id] = Step(id=event.span_id, kind=kind, name=kind, parent_id=event.parent_id)
     return step
+
+
+def _is_price(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < _MAX_COST_USD
 
 
 def _count(value: Any) -> int | None:

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.capture.patching import Function, patch
+from backtrail.capture.threads import carrying_scope
 from backtrail.record import process, randomness
 from backtrail.record.context import Scope, enclosing_scope, using
 from backtrail.record.recorder import open_recorder
@@ -29,6 +30,9 @@ class _Carried:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         here = _recording_process(self._settings) if self._settings else None
+        if here and self._is_main and self._settings and here.settings != self._settings:
+            # Under `backtrail run` it is recording already, but without what its parent gave to `init()`.
+            here.configure(self._settings)
         scope = opened = None
         if here and self._place:
             address, span_id, within, dispatcher, path = self._place
@@ -85,12 +89,17 @@ def _starting_in_scope(start: Function) -> Function:
     return start_in_scope
 
 
+def _has_threads(pool: Any) -> bool:
+    return isinstance(pool, getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", ()))
+
+
 def _sending_in_scope(send: Function) -> Function:
     def send_in_scope(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        carried = carrying_scope if _has_threads(pool) else _Carried
         if _is_recording() and args:
-            args = (_Carried(args[0]), *args[1:])
+            args = (carried(args[0]), *args[1:])
         elif _is_recording() and "func" in kwargs:
-            kwargs["func"] = _Carried(kwargs["func"])
+            kwargs["func"] = carried(kwargs["func"])
         return send(pool, *args, **kwargs)
 
     return send_in_scope

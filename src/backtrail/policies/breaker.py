@@ -35,7 +35,8 @@ class Breaker:
         self._probing = False
         # A slow call that began before the circuit last opened says nothing of the service now.
         self._generation = 0
-        self._lock = threading.Lock()
+        # Reentrant, since a signal handler may call the same tool.
+        self._lock = threading.RLock()
 
     @property
     def state(self) -> Literal["closed", "open", "half_open"]:

@@ -122,7 +122,7 @@ class Execution:
             return directive
         if policies.breaker:
             try:
-                self._ticket = policies.breaker.admit(policies.name, self._note)
+                self._ticket = policies.breaker.admit(policies.name, self._note_circuit)
             except CircuitOpen as rejection:
                 if call:
                     # A fault that was drawn for this attempt did not happen.
@@ -130,14 +130,16 @@ class Execution:
                     call.fail(rejection)
                 raise
         if directive and directive.instead and policies.timeout and _is_injected_timeout(directive):
-            return replace(directive, instead=functools.partial(_time_out, policies.name, policies.timeout))
+            hangs = "hangs" in directive.labels and not policies.is_async
+            time_out = functools.partial(_time_out, policies.name, policies.timeout, hangs)
+            return replace(directive, instead=time_out)
         return directive
 
     def end(self, result: Any, attrs: dict[str, Any] = _NOTHING) -> None:
         if self._call:
             self._call.end(result, attrs)
         if self._ticket is not None and (breaker := self._policies.breaker):
-            breaker.succeeded(self._ticket, self._policies.name, self._note)
+            breaker.succeeded(self._ticket, self._policies.name, self._note_circuit)
 
     def fail(self, error: BaseException, items: list[Any] | None = None) -> None:
         if self._call:
@@ -145,7 +147,7 @@ class Execution:
         ticket, self._ticket = self._ticket, None
         if ticket is not None and (breaker := self._policies.breaker):
             failure = error if isinstance(error, Exception) and status_of(error) != "cancelled" else None
-            breaker.failed(ticket, self._policies.name, self._note, failure, reason_for(error))
+            breaker.failed(ticket, self._policies.name, self._note_circuit, failure, reason_for(error))
 
     def schedule_retry(self, error: Exception) -> float | None:
         """The wait before the next attempt, or `None` if there is to be none."""
@@ -225,6 +227,10 @@ class Execution:
         if self._call:
             self._call.note(type, attrs, metrics)
 
+    def _note_circuit(self, type: str, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        if self._call:
+            self._call.note(type, attrs | {"name": self._call.name}, metrics)
+
     def _degrading(self, reason: str) -> dict[str, Any]:
         fallback = self._policies.fallback
         return {"reason": reason, "fallback": getattr(fallback, "__name__", type(fallback).__name__)}
@@ -234,6 +240,6 @@ def _is_injected_timeout(directive: Directive) -> bool:
     return directive.labels.get("injected") in ("timeout", "slow") and "served_from" not in directive.labels
 
 
-def _time_out(name: str, timeout_s: float) -> NoReturn:
+def _time_out(name: str, timeout_s: float, hangs: bool) -> NoReturn:
     """The error that the step's own timeout would have raised."""
-    raise StepTimeout.of(name, timeout_s)
+    raise StepTimeout.of(name, timeout_s, (lambda _within_s: False) if hangs else None)

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from backtrail.errors import BacktrailError
 from backtrail.policies.checks import Errors, check_amount, check_count, check_errors, is_among
-from backtrail.record.failures import http_status_of, status_of
+from backtrail.record.failures import attribute_of, http_status_of, status_of
 
 # The program's own `random` must give the same numbers with a policy as without one.
 _jitter = random.Random()
@@ -59,7 +59,7 @@ class Retry:
 
 def _retry_after_s(error: Exception) -> float:
     """The header holds seconds or a date (RFC 9110, 10.2.3). 0 if there is none that can be read."""
-    headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+    headers = attribute_of(error, "headers") or attribute_of(attribute_of(error, "response"), "headers")
     if headers is None or not hasattr(headers, "items"):
         return 0.0
     text = next((str(value) for name, value in headers.items() if str(name).lower() == "retry-after"), "")

@@ -4,6 +4,7 @@ import contextvars
 import functools
 import os
 import threading
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,21 +17,20 @@ class StepTimeout(TimeoutError):
     """An attempt took longer than its step's `timeout`."""
 
     # A slot, so that the thread is no part of the exception as it is recorded or pickled.
-    __slots__ = ("_thread",)
-    _thread: threading.Thread | None
+    __slots__ = ("_stops",)
+    _stops: Callable[[float], bool] | None
 
     @classmethod
-    def of(cls, name: str, timeout_s: float, thread: threading.Thread | None = None) -> "StepTimeout":
+    def of(cls, name: str, timeout_s: float, stops: Callable[[float], bool] | None = None) -> "StepTimeout":
+        """`stops` answers `has_stopped`, for an attempt that is still running."""
         error = cls(f"{name} took longer than {timeout_s:g} s")
-        error._thread = thread
+        error._stops = stops
         return error
 
     def has_stopped(self, within_s: float = 0.0) -> bool:
         """Whether the attempt is over, and can have no more effects. Waits up to `within_s` for that."""
-        if (thread := getattr(self, "_thread", None)) is None:
-            return True
-        thread.join(within_s)
-        return not thread.is_alive()
+        stops = getattr(self, "_stops", None)
+        return stops is None or stops(within_s)
 
 
 def limit_coroutine(function: Function, name: str, timeout_s: float) -> Function:
@@ -61,7 +61,7 @@ def limit_function(function: Function, name: str, timeout_s: float) -> Function:
         try:
             outcome = worker.outcomes.get(timeout=timeout_s)
         except Empty:
-            raise StepTimeout.of(name, timeout_s, worker.thread) from None
+            raise StepTimeout.of(name, timeout_s, worker.stops) from None
         finally:
             if outcome and len(_idle) < _MAX_IDLE_WORKERS:
                 _idle.append(worker)
@@ -84,9 +84,13 @@ class _Worker:
     def __init__(self) -> None:
         self.jobs: SimpleQueue[tuple[contextvars.Context, Function, Args, Kwargs] | None] = SimpleQueue()
         self.outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        self.thread = threading.Thread(target=self._serve, name="backtrail-timeout", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="backtrail-timeout", daemon=True)
         # From an empty context, so that the thread does not keep its first caller's run alive.
-        contextvars.Context().run(self.thread.start)
+        contextvars.Context().run(self._thread.start)
+
+    def stops(self, within_s: float) -> bool:
+        self._thread.join(within_s)
+        return not self._thread.is_alive()
 
     def _serve(self) -> None:
         while self._run_next():

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import lru_cache
 from types import FrameType
+from typing import TYPE_CHECKING
 
-from backtrail.redact import Redactor
+if TYPE_CHECKING:
+    from backtrail.redact import Redactor
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = os.path.join(_PACKAGE, "examples")
@@ -13,7 +16,7 @@ _LIBRARIES = (_PACKAGE, os.path.dirname(os.__file__) + os.sep, "<frozen")
 _NOWHERE: dict[str, str] = {}
 
 
-def call_site(redactor: Redactor) -> dict[str, str]:
+def call_site(redactor: "Redactor") -> dict[str, str]:
     """The labels `code` and `source`, or none in a thread or task that a library started."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
@@ -24,16 +27,23 @@ def call_site(redactor: Redactor) -> dict[str, str]:
 
 
 @lru_cache(maxsize=4096)
-def describe_site(filename: str, line: int, redactor: Redactor) -> dict[str, str]:
+def describe_site(filename: str, line: int, redactor: "Redactor") -> dict[str, str]:
     import linecache
 
     is_example = os.path.dirname(filename) == _EXAMPLES
-    root = os.path.dirname(os.path.dirname(_EXAMPLES)) if is_example else os.getcwd()
+    root = os.path.dirname(os.path.dirname(_EXAMPLES)) if is_example else working_folder()
     source = redactor.text(linecache.getline(filename, line).strip())
     return {
-        "code": redactor.text(f"{filename.removeprefix(root + os.sep)}:{line}"),
+        "code": redactor.text(f"{filename.removeprefix(f'{root}{os.sep}')}:{line}"),
         "source": source[:200],
     }
+
+
+def working_folder() -> str | None:
+    """`None` once the folder has been deleted."""
+    with suppress(OSError):
+        return os.getcwd()
+    return None
 
 
 @lru_cache(maxsize=4096)

@@ -32,6 +32,10 @@ class Content:
         # Redact first: a secret that was cut in half would no longer be recognised.
         return Raw(dumps(_preview(loads(self.redactor.json(data)))))
 
+    def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The user's own values as plain JSON data, kept as content is."""
+        return dict(values.plain(loads(self.keep(values.dump(fields)))) or {})
+
     def labels(self, labels: dict[str, Any]) -> dict[str, Any]:
         """The user's labels as redacted, plain JSON data."""
         return dict(values.plain(loads(self.redactor.json(values.dump(labels)))))

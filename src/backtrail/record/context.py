@@ -1,7 +1,6 @@
 """Where in which run the current code is."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal
 
@@ -55,13 +54,21 @@ def current_scope() -> Scope | None:
     return fallback() if scope is None or scope.recorder.ended else scope
 
 
-@contextmanager
-def using(scope: Scope | Literal[False] | None) -> Iterator[None]:
-    """Run a block in `scope`. With `False`, nothing in the block is recorded."""
-    previous = scope_var.get()
-    scope_var.set(scope)
-    try:
-        yield
-    finally:
+class using:
+    """Run a block in `scope`. With `False`, nothing in the block is recorded.
+
+    Not a `contextmanager`, which assigns to an exception that passes through, and so breaks a frozen one.
+    """
+
+    __slots__ = ("_previous", "_scope")
+
+    def __init__(self, scope: Scope | Literal[False] | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._previous = scope_var.get()
+        scope_var.set(self._scope)
+
+    def __exit__(self, *_error: object) -> None:
         # Not `reset`: a generator may be finished in another context than it began in.
-        scope_var.set(previous)
+        scope_var.set(self._previous)

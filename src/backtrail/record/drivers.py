@@ -2,10 +2,15 @@
 
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from types import CoroutineType
 from typing import Any, Protocol
 
+from backtrail import values
+from backtrail.jsontext import loads
+from backtrail.model.pieces import TAG
 from backtrail.record.context import Scope, scope_var, using
 from backtrail.record.seam import Directive
+from backtrail.values.encode import MAX_ITEMS
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -38,12 +43,18 @@ def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) 
         raise
     finally:
         scope_var.reset(token)
+    if type(result) is CoroutineType and getattr(operation, "is_span", False):
+        # A plain decorator on an `async def`: the work is still to come. A step cannot be followed like
+        # this, since a replay would not know to serve an awaitable.
+        return drive_async(operation, lambda: result, (), {}, begun=True)
     operation.end(result)
     return result
 
 
-async def drive_async(operation: Operation, function: Function, args: Args, kwargs: Kwargs) -> Any:
-    directive = operation.begin() or _PERFORM
+async def drive_async(
+    operation: Operation, function: Function, args: Args, kwargs: Kwargs, *, begun: bool = False
+) -> Any:
+    directive = _PERFORM if begun else operation.begin() or _PERFORM
     try:
         with using(operation.scope):
             await wait_async(directive)
@@ -147,7 +158,9 @@ class _Items:
             self._operation.fail(error, self._items)
 
     def add(self, item: Any) -> Any:
-        self._items.append(item)
+        # One more than can be stored is enough to mark the whole as too large.
+        if len(self._items) <= MAX_ITEMS:
+            self._items.append(_as_it_is_now(item))
         return item
 
     def resuming(self, resume: Function, *arguments: Any) -> Any:
@@ -164,6 +177,13 @@ class _Items:
                 return await resumed
             finally:
                 self._scope = scope_var.get()
+
+
+def _as_it_is_now(item: Any) -> Any:
+    """A copy of plain data, which a generator often changes and yields again."""
+    if type(item) in (dict, list) and TAG.encode() not in (data := values.dump(item)):
+        return loads(data)
+    return item
 
 
 def _yield_each(items: Iterable[Any]) -> Generator[Any, Any, None]:

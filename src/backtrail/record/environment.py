@@ -15,7 +15,8 @@ def versions() -> dict[str, Any]:
 @lru_cache(maxsize=1)
 def _versions(_modules_loaded: int) -> dict[str, Any]:
     # A distribution's name nearly always starts with the name of a package that it provides or extends.
-    packages = {name: version for name, version in _installed().items() if name.split("-")[0] in sys.modules}
+    loaded = sys.modules.keys() - sys.stdlib_module_names
+    packages = {name: version for name, version in _installed().items() if name.split("-")[0] in loaded}
     return {"python": sys.version.split()[0], "packages": packages, "git_commit": _git_commit()}
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw
@@ -10,8 +10,10 @@ from xxhash import xxh3_128_intdigest
 
 from backtrail.jsontext import dumps, loads
 from backtrail.model.pieces import reference
-from backtrail.record.content import Content
 from backtrail.record.ids import new_span_id
+
+if TYPE_CHECKING:
+    from backtrail.record.content import Content
 
 _LONG_VALUE_BYTES = 256
 _SHORT_PIECE_BYTES = 4096
@@ -36,7 +38,7 @@ class PieceWriter:
         self._tables: dict[tuple[str, str], _Table] = {}
         self._lock = threading.RLock()
 
-    def condense(self, request: dict[str, Raw], dialect: str, content: Content) -> Raw:
+    def condense(self, request: dict[str, Raw], dialect: str, content: "Content") -> Raw:
         """The body to store for `request`. Its new pieces are written first."""
         settings: dict[str, Any] = {}
         references: dict[str, Any] = {}
@@ -54,7 +56,7 @@ class PieceWriter:
         kept = content.redactor.json(dumps(settings))
         return Raw(dumps(split_object(kept) | references))
 
-    def _add(self, key: tuple[str, str], items: list[Raw], content: Content) -> tuple[str, list[list[int]]]:
+    def _add(self, key: tuple[str, str], items: list[Raw], content: "Content") -> tuple[str, list[list[int]]]:
         ranges: list[list[int]] = []
         new: list[Raw] = []
         with self._lock:
@@ -85,8 +87,11 @@ class PieceWriter:
         return table.id, ranges
 
 
-def _keep(pieces: list[Raw], content: Content) -> Raw:
+def _keep(pieces: list[Raw], content: "Content") -> Raw:
     # Parsing and writing again puts each piece on one line, with any script as typed.
     if content.mode == "full":
-        return content.keep(dumps(loads(dumps(pieces))))
+        data = dumps(pieces)
+        text = data.decode()
+        # Most SDKs send it like that already.
+        return content.keep(dumps(loads(data)) if "\\u" in text or "\n" in text or "\r" in text else data)
     return Raw(dumps([content.keep(dumps(loads(piece))) for piece in pieces]))

@@ -9,15 +9,18 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import to_builtins
+
 from backtrail.jsontext import dumps
 from backtrail.record import context, environment, failures, randomness
+from backtrail.record.callsite import working_folder
 from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.helper import Helper
 from backtrail.record.recorder import Recorder, RunAddress
 from backtrail.record.runs import end_run, start_run
-from backtrail.record.stdin import watch_stdin
-from backtrail.settings import Settings
+from backtrail.record.stdin import StdinWatcher
+from backtrail.settings import Settings, load_settings
 
 _EARLY_READS = 1000
 
@@ -35,7 +38,8 @@ class Process:
         self._root: Scope | None = None
         self._owner_pid: int | None = None
         self._random_state = random.getstate()
-        self._early_stdin: deque[str] = deque(maxlen=_EARLY_READS)
+        self._stdin = StdinWatcher(self._keep_stdin)
+        self._early_stdin: deque[tuple[str, str]] = deque(maxlen=_EARLY_READS)
         self._helper = Helper()
         self._started_runs = False
         self._lock = threading.RLock()
@@ -46,8 +50,16 @@ class Process:
         active = self
         context.fallback = self.root_scope
         self._random_state = random.getstate()
-        watch_stdin(self._keep_stdin, untouched=at_start)
+        self._stdin.install(untouched=at_start)
         atexit.register(self.finish)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def change_settings(self, options: dict[str, Any]) -> None:
+        """Change the named settings, and keep the others."""
+        # A run is kept in one folder, which its launcher has chosen.
+        fixed = {"home": self.settings.home} if self.joined else {}
+        self.configure(load_settings(**to_builtins(self.settings) | options | fixed))
 
     def configure(self, settings: Settings) -> None:
         self.settings, self.content = settings, Content(settings)
@@ -80,17 +92,23 @@ class Process:
 
     def root_scope(self) -> Scope:
         if self._root is None:
-            with self._lock:
+            # A signal handler or a finalizer that makes a call meanwhile must not start another.
+            with self._lock, context.using(False):
                 if self._root is None:
                     self._root = self._start_own_run().scope
         return self._root
 
     def finish(self) -> None:
         """The process is about to exit."""
+        self._stdin.flush()
         if self._root and not self._root.recorder.ended:
             self._leave(self._root.recorder)
         if self._started_runs:
             self._helper.hand_over(self.settings)
+
+    def _renew_lock(self) -> None:
+        """After a fork, the thread that held it may be gone."""
+        self._lock = threading.RLock()
 
     def _leave(self, recorder: Recorder) -> None:
         error = failures.uncaught()
@@ -106,12 +124,12 @@ class Process:
     def _start_own_run(self) -> Recorder:
         name = self.labels.get("name") or os.path.basename(sys.argv[0]) or "python"
         recorder = self.start_run(
-            {"name": name, "command": [sys.executable, *sys.orig_argv[1:]], "cwd": os.getcwd()}
+            {"name": name, "command": [sys.executable, *sys.orig_argv[1:]], "cwd": working_folder()}
         )
         self._owner_pid = os.getpid()
         randomness.keep_state(recorder, self._random_state)
         while self._early_stdin:
-            _write_stdin(recorder, self._early_stdin.popleft())
+            _write_stdin(recorder, *self._early_stdin.popleft())
         return recorder
 
     def _prepared(self, recorder: Recorder) -> Recorder:
@@ -119,18 +137,21 @@ class Process:
             prepare(recorder)
         return recorder
 
-    def _keep_stdin(self, text: str) -> None:
+    def _keep_stdin(self, text: str, prompt: str) -> None:
         scope = context.enclosing_scope() or self._root
         if scope is None:
             # Reading alone starts no run: a chat loop's input belongs to the agent call that it is passed to.
-            self._early_stdin.append(text)
-        elif text and scope.within is None:
-            _write_stdin(scope.recorder, text)
+            self._early_stdin.append((text, prompt))
+        elif scope.within is None:
+            _write_stdin(scope.recorder, text, prompt)
 
 
-def _write_stdin(recorder: Recorder, text: str) -> None:
+def _write_stdin(recorder: Recorder, text: str, prompt: str) -> None:
     try:
-        recorder.note("stdin", body=recorder.content.keep(dumps(text.encode(errors="replace").decode())))
+        # "Password: " may be all that tells what the answer is.
+        if prompt and (exchange := recorder.content.redactor.text(prompt + text)).startswith(prompt):
+            text = exchange.removeprefix(prompt)
+        recorder.note("stdin", body=recorder.content.keep(dumps(text)))
     except Exception as error:
         recorder.swallow(error)
 

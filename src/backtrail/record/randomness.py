@@ -16,6 +16,8 @@ _to_follow: dict[str, State] = {}
 
 
 def keep_state(recorder: Recorder, state: State, process: str = "") -> None:
+    if recorder.content.mode != "full":
+        return
     version, words, gauss_next = state
     packed = binascii.b2a_base64(_WORDS.pack(*words), newline=False).decode()
     recorder.note("random.state", {"process": process}, as_body([version, packed, gauss_next]))

@@ -4,12 +4,14 @@ import os
 import time
 import weakref
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Raw
 
 from backtrail.model.events import NO_BODY, Event, encode_events
+from backtrail.record import losses
 from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.guard import report_bug
@@ -23,8 +25,12 @@ if TYPE_CHECKING:
 
 _TICK_S = 2e-6
 _VITAL = frozenset({"run.start", "run.end", "recording.gap"})
+_CALL_ENDS = frozenset({"llm.response", "llm.error", "tool.call.end", "tool.call.error"})
 _NOTHING: dict[str, Any] = {}
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
+
+now = partial(time.clock_gettime, time.CLOCK_REALTIME) if hasattr(time, "clock_gettime") else time.time
+"""The time of events. A program's tests may freeze or script `time.time`, which must not date its run."""
 
 
 class RunAddress(msgspec.Struct, frozen=True):
@@ -62,6 +68,8 @@ class Recorder:
             settings.home_path, address.run_id, main=main, min_free_bytes=settings.min_free_mb * 2**20
         )
         _recorders.add(self)
+        if main:
+            losses.set_aside(settings.home)
 
     @property
     def scope(self) -> Scope:
@@ -77,7 +85,7 @@ class Recorder:
         body: Raw = NO_BODY,
     ) -> bool:
         """Write one event, and say whether that worked. Everything in it must already be redacted."""
-        address, ts = self.address, time.time()
+        address, ts = self.address, now()
         # Times order the events and tell them apart, but a clock can be coarse, or be set back.
         ts = self._last_ts = ts if ts > self._last_ts + _TICK_S else self._last_ts + _TICK_S
         event = Event(ts, address.run_id, address.trace_id, span_id, parent_id, type, attrs, metrics, body)
@@ -86,6 +94,8 @@ class Recorder:
             _log(line)
         if not self._journal.write(line, type in _VITAL):
             self._lost_events += type != "recording.gap"
+            if type in _CALL_ENDS:
+                losses.count_lost_call(self.settings.home_path)
             return False
         if self._lost_events and type != "recording.gap":
             self._mark_gap()

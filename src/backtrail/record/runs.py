@@ -22,6 +22,9 @@ def start_run(
     outer = None if address else outer_trace()
     address = address or (RunAddress(trace_id=outer.trace_id) if outer else RunAddress())
     recorder = Recorder(settings, content, address, main=True)
+    if content.mode == "none" and "command" in labels:
+        # Its arguments are often the user's question, and only a replay needs them.
+        labels = labels | {"command": labels["command"][:1]}
     try:
         kept = content.labels(labels) | ({"parent_span_id": outer.span_id} if outer else {})
         kept["utc_offset_s"] = time.localtime().tm_gmtoff

@@ -8,7 +8,8 @@ adapts a library to `Call` gets them all.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -21,6 +22,9 @@ from backtrail.record.callsite import call_site
 from backtrail.record.context import Scope
 from backtrail.record.ids import new_span_id
 from backtrail.record.pieces import split_object
+
+if TYPE_CHECKING:
+    from backtrail.redact import Redactor
 
 _NOTHING: dict[str, Any] = {}
 
@@ -70,6 +74,12 @@ class Meter(Protocol):
     def charge(self, call: "Call", metrics: dict[str, Any], result: Any) -> None: ...
 
 
+@lru_cache(maxsize=4096)
+def recorded_name(name: str, redactor: "Redactor") -> str:
+    """A name may be built from data, as in `f"notify {address}"`."""
+    return redactor.text(str(name))
+
+
 class Call:
     """One step, through all of its attempts."""
 
@@ -83,7 +93,7 @@ class Call:
         span_id = new_span_id()
         self.scope = Scope(parent.recorder, span_id, kind, None, False, parent.meters, parent.path, span_id)
         self.kind = kind
-        self.name = name
+        self.name = recorded_name(name, parent.recorder.content.redactor)
         self.payload = payload
         """The arguments or the request as a JSON object, not yet redacted."""
         self.attrs = attrs
@@ -156,6 +166,8 @@ class Call:
             return
         content = recorder.content
         attrs = {"name": self.name, **self.attrs, **call_site(content.redactor)}
+        if content.mode == "none":
+            attrs.pop("source", None)
         if self.kind == "llm":
             if self.parent.dispatcher:
                 attrs["dispatcher"] = self.parent.dispatcher

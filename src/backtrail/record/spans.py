@@ -18,6 +18,8 @@ _NOTHING: dict[str, Any] = {}
 class Span:
     """Give it to a driver, or use it as a `with` block."""
 
+    is_span = True
+
     def __init__(
         self,
         parent: Scope,
@@ -26,9 +28,12 @@ class Span:
         *,
         payload: bytes | None = None,
         labels: dict[str, Any] = _NOTHING,
+        fields: dict[str, Any] = _NOTHING,
         dispatcher: str | None = None,
     ) -> None:
+        """`labels` are always kept. `fields` are content, which the settings may cut or leave out."""
         self._parent = parent
+        self._fields = fields
         self._labels = {**labels, "name": name, "kind": kind}
         self._payload = payload
         self._recorder = parent.recorder
@@ -43,7 +48,8 @@ class Span:
         try:
             content = self._recorder.content
             body = content.keep(self._payload) if self._payload else NO_BODY
-            self._emit("span.start", content.labels(self._labels), body)
+            fields = content.fields(self._fields) if self._fields else _NOTHING
+            self._emit("span.start", fields | content.labels(self._labels), body)
         except Exception as error:
             self._recorder.swallow(error)
 

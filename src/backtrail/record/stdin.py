@@ -18,18 +18,44 @@ class _Stdin(io.TextIOWrapper):
     """Iterating a subclass goes through its `readline`, which the exact class skips."""
 
 
-def watch_stdin(keep: Callable[[str], None], *, untouched: bool) -> None:
-    """`untouched` says that nothing has been read yet, so that the stream can be swapped without loss."""
-    stdin = sys.stdin
-    if untouched and type(stdin) is io.TextIOWrapper:
-        newline = None if sys.platform == "win32" else "\n"
-        stdin = sys.stdin = _Stdin(stdin.buffer, stdin.encoding, stdin.errors, newline, stdin.line_buffering)
-        stdin.mode = "r"  # type: ignore[misc]
-    for stream in (stdin, getattr(stdin, "buffer", None)):
-        for method in ("read", "readline", "readlines"):
-            with suppress(AttributeError):
-                setattr(stream, method, _keeping(getattr(stream, method), keep))
-    builtins.input = _keeping(builtins.input, lambda line: keep(line + "\n"))
+class StdinWatcher:
+    """Passes on whole lines, each with its prompt: the redactor would miss a value that was cut in two."""
+
+    def __init__(self, keep: Callable[[str, str], None]) -> None:
+        self._keep = keep
+        self._unfinished = bytearray()
+
+    def install(self, *, untouched: bool) -> None:
+        """`untouched` says that nothing has been read yet, so that the stream can be swapped without loss."""
+        stdin = sys.stdin
+        if untouched and type(stdin) is io.TextIOWrapper:
+            newline = None if sys.platform == "win32" else "\n"
+            stdin = _Stdin(stdin.buffer, stdin.encoding, stdin.errors, newline, stdin.line_buffering)
+            stdin.mode = "r"  # type: ignore[misc]
+            sys.stdin = stdin
+        for stream in (stdin, getattr(stdin, "buffer", None)):
+            for method in ("read", "readline", "readlines"):
+                with suppress(AttributeError):
+                    setattr(stream, method, _observed(getattr(stream, method), self._after_read))
+        builtins.input = _observed(builtins.input, self._after_input)
+
+    def flush(self, prompt: str = "") -> None:
+        text, self._unfinished = self._unfinished.decode(errors="replace"), bytearray()
+        if text:
+            self._keep(text, prompt)
+
+    def _after_read(self, result: Any, size: object = None, *_: object) -> None:
+        data = b"".join(map(_encoded, result if isinstance(result, list) else [result]))
+        is_piece = bool(data) and size not in (None, -1)
+        whole = data.rfind(b"\n") + 1 if is_piece else len(data)
+        if whole or not is_piece:
+            self._unfinished += data[:whole]
+            self.flush()
+        self._unfinished += data[whole:]
+
+    def _after_input(self, line: str, prompt: object = "", *_: object) -> None:
+        self._unfinished += _encoded(line) + b"\n"
+        self.flush(prompt if isinstance(prompt, str) else "")
 
 
 def recorded_stdin(events: Iterable[Event]) -> bytes:
@@ -38,7 +64,14 @@ def recorded_stdin(events: Iterable[Event]) -> bytes:
     return text.encode()
 
 
-def _keeping(read: Callable[..., Any], keep: Callable[[str], None]) -> Callable[..., Any]:
+def _encoded(part: object) -> bytes:
+    """A stream that does not block may give `None`, and a test's mock anything at all."""
+    if isinstance(part, str):
+        return part.encode(errors="replace")
+    return part if isinstance(part, bytes) else b""
+
+
+def _observed(read: Callable[..., Any], after: Callable[..., None]) -> Callable[..., Any]:
     @functools.wraps(read)
     def read_and_keep(*args: Any, **kwargs: Any) -> Any:
         # `input` reads through the text stream, and that through its buffer: only the outermost counts.
@@ -50,9 +83,7 @@ def _keeping(read: Callable[..., Any], keep: Callable[[str], None]) -> Callable[
         finally:
             _reading.active = False
         if sys._getframe(1).f_globals.get("__name__") != "getpass":
-            for part in result if isinstance(result, list) else [result]:
-                # As text, so that the redactor can read it.
-                keep(part.decode(errors="replace") if isinstance(part, bytes) else part)
+            after(result, *args)
         return result
 
     return read_and_keep

@@ -12,12 +12,17 @@ Opener = Callable[[Args, Kwargs], Operation | None]
 """Makes the operation for one call, or answers `None` if the call is not recorded."""
 
 
+def calls(is_kind: Callable[[Any], bool], function: Function) -> bool:
+    """One of `inspect`'s tests of a function, which by themselves do not look at an object's `__call__`."""
+    return is_kind(function) or is_kind(type(function).__call__)
+
+
 def wrap(function: Function, open_operation: Opener) -> Function:
-    if inspect.isasyncgenfunction(function):
+    if calls(inspect.isasyncgenfunction, function):
         wrapper = _wrap_async_generator(function, open_operation)
-    elif inspect.isgeneratorfunction(function):
+    elif calls(inspect.isgeneratorfunction, function):
         wrapper = _wrap_generator(function, open_operation)
-    elif inspect.iscoroutinefunction(function):
+    elif calls(inspect.iscoroutinefunction, function):
         wrapper = _wrap_coroutine(function, open_operation)
     else:
         wrapper = _wrap_function(function, open_operation)

@@ -38,6 +38,9 @@ _AFTER_NAME = (
     rf"(?:[bfru]?\\?(?P<quote>[`{QUOTES}]))?(?:(?i:bearer|basic|token|bot|apikey) )?"
 )
 _BARE = rf"[^\s\x00-\x1f\x80-\xff\\`,;<>(){{}}\[\]{QUOTES}]"
+_LIST_ITEM = (
+    rf"\s*+b?(?P<quote>{_Q})(?:(?i:bearer|basic) )?(?P<value>[^{QUOTES}\r\n]*+)(?:(?P=quote)\s*+,?|\Z)"
+)
 _PLACEHOLDER = (
     r"(?is)[\W_x]*|<.*>|\[.*\]|\$?\{.*\}|\$\(.*|%\(?\w*\)?s|%\w+%|(?-i:\$[A-Z_]+)|.*(?:\*{3}|\.{3}|…).*|"
     r"(?:your|insert|enter)[ _-].*|.*[_-]here|"
@@ -82,6 +85,25 @@ def _find(kind: str, names: str, flat: Flat) -> Iterator[tuple[int, int, str]]:
             yield start, end, value
         # What a rejected value holds is looked at again, but only so often.
         position = end if end - start > 200 else position
+
+
+def _find_in_lists(kind: str, names: str, flat: Flat) -> Iterator[tuple[int, int, str]]:
+    """As in `"api_keys": ["...", "..."]`."""
+    text = flat.text
+    opening = compiled(rf"(?i:{names})[sS]?(?:{_Q}\]?)? ?[:=] ?[\[(]")
+    for label in opening.finditer(text):
+        stem = compiled(r"[\w-]*\Z").search(text, max(0, label.start() - 40), label.start())
+        written = text[stem.start() if stem else label.start() : label.end()].decode(errors="ignore")
+        name, position = re.sub(r"(?i)((?<!s)s)?\W+$", "", written), label.end()
+        while not re.search(NOT_CREDENTIALS, name) and (item := compiled(_LIST_ITEM).match(text, position)):
+            depth = None if item["quote"] == b"'" else depth_of(item["quote"])
+            value, position = flat.value(*item.span("value"), depth), item.end()
+            if re.search(_VAGUE, name):
+                is_credential = looks_random(value) and len(value) >= 20 and "/" not in value
+            else:
+                is_credential = looks_random(value) or (kind == "password" and " " not in value)
+            if is_credential and not is_placeholder(value):
+                yield *item.span("value"), value
 
 
 def _is_label(label: re.Match[bytes], name: str) -> bool:
@@ -175,7 +197,14 @@ def _trigger(names: str) -> str:
     return rf"{escaped_or_not(names)}(?:{signs})|-(?i:{names}) |{escaped_or_not(chinese)} [!-~]"
 
 
+def _list_rule(kind: str, names: str) -> Rule:
+    trigger = rf"{escaped_or_not(names)}[sS]?(?:\\*{_Q}\]?)? ?[:=] ?[\[(]"
+    return Rule(kind, trigger, partial(_find_in_lists, kind, names), far_reaching=True)
+
+
 RULES = (
+    _list_rule("password", PASSWORD_NAMES),
+    _list_rule("key", KEY_NAMES),
     Rule("password", _trigger(PASSWORD_NAMES), partial(_find, "password", PASSWORD_NAMES)),
     Rule(
         "key",

@@ -43,6 +43,7 @@ class Redactor:
         self._kinds = [kind for kind in kinds if kind not in off]
         self._custom = [pattern for pattern in custom if pattern.kind not in off]
         self._given: list[str] = []
+        self._secret_names: list[str] = []
         self._lately: deque[str] = deque(maxlen=_ECHO_VALUES)
         self._variables: dict[Any, Any] = {}
         self._check_at = 0.0
@@ -50,11 +51,12 @@ class Redactor:
 
     def describe(self) -> dict[str, Any]:
         """The rules in force, as a run notes them. Runs with the same `key_id` have the same stand-ins."""
+        self._current_scanner()
         # A pattern's text is left out: it may spell the very thing that it hides.
         return {
             "kinds": list(self._kinds),
             "key_id": self._digest("", b"key id")[:6].hex(),
-            "secret_variables": sorted(environment.secret_variables()),
+            "secret_variables": list(self._secret_names),
         }
 
     def json(self, data: bytes) -> bytes:
@@ -139,6 +141,7 @@ class Redactor:
                 rules = [*map(environment.rule_for, given), *(r for r in _RULES if r.kind in self._kinds)]
                 scanner = self._scanner = Scanner(rules, self._custom)
             self._given, self._variables = given, seen
+            self._secret_names = sorted(environment.secret_variables())
         self._check_at = perf_counter() + _ENVIRONMENT_CHECK_S
         return scanner
 

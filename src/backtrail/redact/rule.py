@@ -21,6 +21,8 @@ class Rule(NamedTuple):
     """An RE2 pattern that occurs in or just before each value, in escaped and in flat text alike."""
     find: Callable[[Flat], Iterable[tuple[int, int, str]]]
     """The start, end and text of each value."""
+    far_reaching: bool = False
+    """One trigger stands for any number of values after it."""
 
 
 def pattern_rule(

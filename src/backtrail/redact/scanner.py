@@ -53,7 +53,7 @@ class Scanner:
                 end = trigger[1]
             hits = self._around(data, start, end)
             yield from hits
-            covered = max((hit.end for hit in hits), default=0)
+            covered = max((hit.end for hit in hits if hit.start < end + _MARGIN_BYTES), default=0)
             if trigger and trigger[1] <= covered:
                 trigger = self._triggers.first(data, covered - 1)
 
@@ -62,9 +62,13 @@ class Scanner:
         while True:
             flat = Flat(data, max(0, start - _MARGIN_BYTES), end + reach)
             rules = [self._rules[index] for index in sorted(self._triggered(flat.text))]
-            found = [Hit(*span[:2], rule.kind, span[2]) for rule in rules for span in rule.find(flat)]
             # What lies further off has a trigger of its own, and is seen here without its surroundings.
-            found = [hit for hit in found if flat.raw_offset(hit.start) < end + _MARGIN_BYTES]
+            found = [
+                Hit(*span[:2], rule.kind, span[2])
+                for rule in rules
+                for span in rule.find(flat)
+                if rule.far_reaching or flat.raw_offset(span[0]) < end + _MARGIN_BYTES
+            ]
             if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
                 return [hit for hit in _placed(flat, found) if hit.end >= start]
             reach *= 8

@@ -58,6 +58,9 @@ class TrialDirector(Director):
             )
         kind = "5xx" if self._fault == OUTAGE else self._fault
         fault = inject(call, kind, _SLOW_S if kind == "slow" else None)
+        if fault and fault.instead and kind == "timeout":
+            # The worst case: a thread that is left running, beside which no retry may start.
+            return replace(fault, labels=fault.labels | {"hangs": True})
         if fault is None or fault.instead:
             return fault
         if (spoil := fault.alter) and not self._replay.is_live(call):

@@ -9,6 +9,7 @@ from typing import Any
 
 from backtrail.capture.imports import when_imported
 from backtrail.capture.patching import Function, patch
+from backtrail.record import recorder
 
 _SETTLE_S = 0.002
 """Real time that other tasks get, to finish served calls before the clock leaps past their deadlines."""
@@ -27,6 +28,7 @@ class VirtualClock:
     def install(self) -> None:
         for name in ("time", "monotonic", "perf_counter"):
             patch(time, name)(self._shifted)
+        patch(recorder, "now")(self._shifted)
         patch(time, "sleep")(self._skipping)
         when_imported("asyncio", self._install_in_asyncio)
 

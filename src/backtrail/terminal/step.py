@@ -30,8 +30,7 @@ def step_lines(run: Run, step: Step, width: int) -> Iterator[Line]:
         wrap(joined(heading, "  "), width),
         labelled(facts, width),
         Waterfall(run, _inside(run, step), width).lines(),
-        *(_request(step.prompt, width) if step.prompt else [_value("Arguments", step.input, width)]),
-        _outcome(step, width),
+        *_content(run, step, width),
         _error(step, width),
     )
 
@@ -96,6 +95,13 @@ def _section(name: str, aside: str, body: Iterable[Line], width: int) -> Iterato
 
 def _value(name: str, value: object, width: int) -> Iterator[Line]:
     return _section(name, "", wrap(marked(in_full(value)) or [("(empty)", "muted")], width), width)
+
+
+def _content(run: Run, step: Step, width: int) -> list[Iterable[Line]]:
+    if run.attrs.get("content") == "none":
+        return [_section("Content", "not recorded", (), width)]
+    given = _request(step.prompt, width) if step.prompt else [_value("Arguments", step.input, width)]
+    return [*given, _outcome(step, width)]
 
 
 def _request(prompt: Prompt, width: int) -> Iterator[Iterator[Line]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from backtrail.analysis.transcript import Entry, transcript
 from backtrail.model.run import Run
-from backtrail.terminal.lines import GAP, hanging, joined, paragraphs
+from backtrail.terminal.lines import GAP, hanging, joined, paragraphs, wrap
 from backtrail.terminal.show import title
 from backtrail.terminal.text import Line, marked
 from backtrail.terminal.waterfall import mark_lines
@@ -22,6 +22,9 @@ _LABEL_WIDTH = max(map(len, _STYLES)) + GAP
 
 
 def transcript_lines(run: Run, width: int) -> Iterator[Line]:
+    if run.attrs.get("content") == "none":
+        absent = marked("Its messages were not recorded. `backtrail show` lists its steps.", "muted")
+        return paragraphs(title(run, width), wrap(absent, width))
     entries = transcript(run)
     nothing = [[("This run has no messages and no calls.", "muted")]]
     body = entry_lines(entries, width, len(str(len(run.steps)))) if entries else nothing

@@ -10,10 +10,11 @@ import click
 from backtrail import launch
 from backtrail.cli.common import open_workspace, say
 from backtrail.errors import BacktrailError
+from backtrail.model.events import Event
 from backtrail.record import guard
 from backtrail.record.content import Content
 from backtrail.record.helper import Helper
-from backtrail.record.recorder import Recorder
+from backtrail.record.recorder import Recorder, now
 from backtrail.record.runs import end_run, start_run
 from backtrail.settings import load_settings
 
@@ -47,7 +48,7 @@ def command(
         forward.check(settings)
     hash_seed = os.environ.get("PYTHONHASHSEED", "")
     hash_seed = hash_seed if hash_seed.isdigit() else str(random.randrange(1, 2**32))
-    labels = {key: value for key, value in given.items() if value} | {"hash_seed": hash_seed}
+    labels: dict[str, Any] = {key: value for key, value in given.items() if value} | {"hash_seed": hash_seed}
     labels |= _fault_labels(faults, seed)
     told = launch.Launch(
         seed=seed, faults=list(faults), fault_seed=labels.get("seed", 0), warnings_given=guard.said
@@ -61,7 +62,8 @@ def command(
         recorder = start_run(settings, Content(settings), labels)
         told.address = recorder.address
     try:
-        child = launch.spawn(program, launch.environment(told, settings, hash_seed))
+        # As a shell does, pass on what it opened for the command: `<(...)`, `3< file`.
+        child = launch.spawn(program, launch.environment(told, settings, hash_seed), close_fds=False)
     except BacktrailError as error:
         if recorder:
             end_run(recorder, error)
@@ -105,14 +107,17 @@ def _conclude(recorder: Recorder | None, exit_code: int, started_at: float) -> N
         summaries = workspace.summaries(RunQuery(since=started_at, limit=None))
         runs = [workspace.get(summary.id) for summary in summaries[:_RUNS_CHECKED]]
     else:
+        address, outcome = recorder.address, launch.outcome(exit_code)
         try:
-            so_far = summarize(workspace.get(recorder.address.run_id))
+            # The end holds the totals, so the run is read with a draft of it.
+            end = Event(now(), address.run_id, address.trace_id, address.span_id, None, "run.end", outcome)
+            runs = [workspace.build([*workspace.events(address.run_id), end])]
+            summary = summarize(runs[0], workspace.diagnose(runs[0]))
             recorder.totals.update(
-                {key: value for key in _TOTALS if (value := getattr(so_far, key)) is not None}
+                {key: value for key in _TOTALS if (value := getattr(summary, key)) is not None}
             )
         finally:
-            end_run(recorder, **launch.outcome(exit_code))
-        runs = [workspace.get(recorder.address.run_id)]
-        summaries = [summarize(runs[0], workspace.diagnose(runs[0]))]
+            end_run(recorder, **outcome)
+        summaries = [summary]
     for line in closing_lines(summaries, runs):
         say(line)
