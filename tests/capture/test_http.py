@@ -370,6 +370,7 @@ def test_a_fork_sends_each_clients_request_to_the_new_model(project, server):
     ("fault", "outcomes"),
     [
         ("429", ["HTTPStatusError", "ClientResponseError", "HTTPError"]),
+        ("timeout", ["ReadTimeout", "ServerTimeoutError", "ReadTimeout"]),
         ("empty", ["''"] * 3),
     ],
 )

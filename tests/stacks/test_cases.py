@@ -76,7 +76,7 @@ def test_five_parallel_tools_get_their_own_results_100_times(stack, server):
     assert program.take_effects() == []
 
 
-@pytest.mark.parametrize("name", [*FRAMEWORKS, "smolagents"])
+@pytest.mark.parametrize("name", [*FRAMEWORKS, "smolagents"], scope="class")
 class TestEachFramework:
     def test_a_sub_agent_is_a_span_inside_its_caller(self, stack, server, name):
         ask = Say(calls=[("Forecaster", {"task": "Paris?"})]) if name == "smolagents" else ASK
@@ -88,10 +88,10 @@ class TestEachFramework:
         assert (run.answer, len(run.llm_steps), run.input_tokens) == ("It is sunny.", 4, 80)
 
     def test_a_decorated_tool_is_one_step_with_its_policies_and_runs_live(self, stack, project, server, name):
-        server.script(PARIS, answer(name, "sunny"))
+        server.script(PARIS, Say(calls=[("weather", {"town": 7})]), answer(name, "sunny"))
         program = stack(f"on_{name}")
         program.record("decorated")
-        (step,) = project.load().tool_steps
+        (step,) = (step for step in project.load().tool_steps if step.input != {"town": 7})
         assert (step.name, len(step.attempts), step.output, step.requested_by) == (
             "sky.weather",
             2,
@@ -119,7 +119,7 @@ class TestEachFramework:
         assert "sunny in Rome" in json.dumps(server.requests[-1].body)
 
 
-@pytest.mark.parametrize("name", FRAMEWORKS)
+@pytest.mark.parametrize("name", FRAMEWORKS, scope="class")
 class TestFrameworksThatPause:
     def test_a_run_that_waits_for_a_person_is_paused(self, stack, server, name):
         server.script(PARIS)

@@ -5,7 +5,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from backtrail.capture.hooks import Original, Proceed, hook
-from backtrail.capture.tools import ToolStep, is_decorated
+from backtrail.capture.tools import ToolStep, left_to_decorator
 from backtrail.jsontext import as_text
 from backtrail.record.context import Scope
 
@@ -18,7 +18,7 @@ def install(module: ModuleType) -> None:
 def _tool(
     is_async: bool, scope: Scope, original: Original, runner: Any, tool: Any, tool_use: Any
 ) -> Proceed | None:
-    if is_decorated(getattr(tool, "func", None), tool.call):
+    if left_to_decorator(scope, tool_use.name, getattr(tool, "func", None), tool.call):
         return None
     step = ToolStep(scope, tool_use.name, tool_use.input, tool_use.id, fit=_as_content)
     run = step.run_async if is_async else step.run

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.capture.hooks import Original, Proceed, hook
-from backtrail.capture.tools import ToolStep, is_decorated
+from backtrail.capture.tools import ToolStep, left_to_decorator
 from backtrail.record.context import Scope
 
 
@@ -17,7 +17,7 @@ def install(module: ModuleType) -> None:
 def _function(
     is_async: bool, scope: Scope, original: Original, arguments: Any, function: Any
 ) -> Proceed | None:
-    if is_decorated(function):
+    if left_to_decorator(scope, function.__name__, function):
         return None
     step = ToolStep(scope, function.__name__, arguments)
     run = step.run_async if is_async else step.run

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from backtrail.capture.hooks import Original, Proceed, hook
-from backtrail.capture.tools import Changes, ToolStep, is_decorated
+from backtrail.capture.tools import Changes, ToolStep, left_to_decorator
 from backtrail.record.context import Scope
 
 
@@ -42,7 +42,8 @@ def _run(
     *_: Any,
     **options: Any,
 ) -> Proceed:
-    _hook_bodies(base, type(tool))
+    tool_class: type = type(tool)
+    _hook_bodies(base, tool_class)
     arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
     fit = _with_artifact if tool.response_format == "content_and_artifact" else None
     asked = _Asked(tool, ToolStep(scope, tool.name, arguments, options.get("tool_call_id"), fit=fit))
@@ -60,7 +61,7 @@ def _run(
 
 def _parse_arguments(scope: Scope, original: Original, tool: Any, *_: Any, **__: Any) -> Proceed | None:
     step = _waiting_step(tool)
-    return step and step.failing_if_refused()(original)
+    return step.failing_if_refused()(original) if step else None
 
 
 @cache
@@ -76,9 +77,8 @@ def _body(
     is_async: bool, scope: Scope, original: Original, tool: Any, /, *args: Any, **kwargs: Any
 ) -> Proceed | None:
     step = _waiting_step(tool)
-    if step is None or is_decorated(
-        original.func, *(getattr(tool, name, None) for name in ("func", "coroutine"))
-    ):
+    function = (is_async and getattr(tool, "coroutine", None)) or getattr(tool, "func", None)
+    if step is None or left_to_decorator(scope, tool.name, original.func, function):
         return None
 
     def perform(changes: Changes) -> Any:

@@ -26,7 +26,8 @@ class _McpStep(ToolStep):
         result = _as_result(result)
         self.failure = _failure_in(result)
         if type(result).__name__ == "CallToolResult":
-            result = result.model_dump(by_alias=True, mode="json", exclude_unset=True)
+            # The content comes first, since a line of `show` has room for little else.
+            result = {"content": []} | result.model_dump(by_alias=True, mode="json", exclude_unset=True)
         super().end(result, *labels)
 
 

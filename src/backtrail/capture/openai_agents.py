@@ -8,7 +8,7 @@ from typing import Any
 
 from backtrail.capture.hooks import Original, Proceed, altered, hook
 from backtrail.capture.spans import FrameworkSpan, note_paused
-from backtrail.capture.tools import Changes, ToolStep, is_decorated, note_bodiless
+from backtrail.capture.tools import Changes, ToolStep, left_to_decorator, note_bodiless
 from backtrail.jsontext import as_text
 from backtrail.providers.parts import read_arguments
 from backtrail.record.context import Scope, using
@@ -87,7 +87,7 @@ def _function_tool(
         # As a span, a sub-agent is replayed and forked call by call. As a step it would be skipped whole.
         note_bodiless(scope, function_tool.name)
         return None
-    if is_decorated(getattr(function_tool, "__wrapped__", None)):
+    if left_to_decorator(scope, function_tool.name, getattr(function_tool, "__wrapped__", None)):
         return None
     parsed = read_arguments(arguments)
     step = ToolStep(scope, function_tool.name, parsed, context.tool_call_id)
@@ -119,8 +119,9 @@ def _run_streamed(
 
 
 def _turn(scope: Scope, original: Original, *, bindings: Any, **_: Any) -> Proceed | None:
-    workflow = _workflow.get()
-    return workflow and functools.partial(workflow.take_turn, bindings.public_agent.name, original)
+    if (workflow := _workflow.get()) is None:
+        return None
+    return functools.partial(workflow.take_turn, bindings.public_agent.name, original)
 
 
 def _streamed_turn(

@@ -8,7 +8,7 @@ from typing import Any
 
 from backtrail.capture.hooks import Original, Proceed, altered, hook
 from backtrail.capture.spans import FrameworkSpan, note_paused
-from backtrail.capture.tools import ToolStep, is_decorated, note_bodiless
+from backtrail.capture.tools import ToolStep, left_to_decorator, note_bodiless
 from backtrail.providers.parts import read_arguments
 from backtrail.record import failures
 from backtrail.record.context import Scope, using
@@ -26,7 +26,7 @@ def install(pydantic_ai: ModuleType) -> None:
 
 def _tool(scope: Scope, original: Original, manager: Any, validated: Any, **options: Any) -> Proceed | None:
     call, tool, toolset = validated.call, validated.tool, manager.toolset
-    if is_decorated(_function_of(tool)):
+    if left_to_decorator(scope, call.tool_name, _function_of(tool)):
         return None
     if type(_source_of(tool).toolset).__module__.startswith("pydantic_ai.toolsets._"):
         # Searching for tools and loading capabilities change the agent itself, so they run in replay too.

@@ -7,7 +7,7 @@ from typing import Any
 from backtrail.capture import unfit
 from backtrail.capture.hooks import Original, Proceed, hook
 from backtrail.capture.spans import FrameworkSpan
-from backtrail.capture.tools import ToolStep, is_decorated, note_bodiless
+from backtrail.capture.tools import ToolStep, left_to_decorator, note_bodiless
 from backtrail.record.context import Scope
 from backtrail.record.drivers import drive_generator
 
@@ -33,7 +33,7 @@ def _tool(
     sanitize_inputs_outputs: bool = False,
     **kwargs: Any,
 ) -> Proceed | None:
-    if tool.name == _FINAL_ANSWER or is_decorated(tool.forward):
+    if tool.name == _FINAL_ANSWER or left_to_decorator(scope, tool.name, tool.forward):
         return None
     unwrap_inputs, wrap_output = agent_types.handle_agent_input_types, agent_types.handle_agent_output_types
     if sanitize_inputs_outputs:

@@ -95,9 +95,12 @@ def running_step(scope: Scope) -> ToolStep | None:
     return step if step is not None and step.scope.span_id == scope.span_id else None
 
 
-def is_decorated(*functions: object) -> bool:
+def left_to_decorator(scope: Scope, name: str, *functions: object) -> bool:
     """Whether `@backtrail.tool` makes the step, with its own name, policies and `live` mark."""
-    return any(hasattr(function, "__backtrail_step__") for function in functions)
+    if decorated := any(hasattr(function, "__backtrail_step__") for function in functions):
+        # If no step follows, the framework refused the arguments, and nothing ran.
+        note_bodiless(scope, name)
+    return decorated
 
 
 def note_bodiless(scope: Scope, *names: str) -> None:

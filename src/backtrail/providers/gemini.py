@@ -84,7 +84,7 @@ class Gemini(Protocol):
         config = _camel(given.get("generationConfig") or {})
         known = {ours: config[theirs] for theirs, ours in _PARAMS.items() if theirs in config}
         calling = _camel(_camel(given.get("toolConfig") or {}).get("functionCallingConfig") or {})
-        if calling.get("mode") == "ANY" and len(names := calling.get("allowedFunctionNames") or ()) == 1:
+        if calling.get("mode") == "ANY" and len(names := calling.get("allowedFunctionNames") or []) == 1:
             known["tool_choice"] = {"name": names[0]}
         return params | known
 

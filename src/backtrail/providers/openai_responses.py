@@ -130,7 +130,12 @@ class OpenAIResponses(Protocol):
         }
 
     def write_stream(self, body: Json) -> Iterable[str]:
-        opened = body | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        opened: Json = body | {
+            "status": "in_progress",
+            "output": [],
+            "usage": None,
+            "incomplete_details": None,
+        }
         events: list[Json] = [{"type": "response.created", "response": opened}]
         for index, item in enumerate(body["output"]):
             events += [event | {"output_index": index} for event in _item_events(item)]
