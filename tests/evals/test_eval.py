@@ -379,3 +379,28 @@ def test_a_change_after_an_interruption(project, file, addition, flags, said, ca
     project.write(file, (project.path / file).read_text() + addition)
     assert said in project.cli("eval", "cases.jsonl", "--agent", "agent:answer", "--jobs", "1", *flags).stderr
     assert calls.read_text() == called
+
+
+def test_an_agent_that_is_stopped_loops_and_a_call_that_cannot_be_parsed_is_a_format_error(project):
+    project.write(
+        "agent.py",
+        """
+        import backtrail
+
+        def double(number: int):
+            return number * 2
+
+        def model(messages):
+            if messages[0]["content"] == "garble" and len(messages) > 1:
+                return "I give up"
+            arguments = '{"number": 21' + "}" * (messages[0]["content"] == "repeat")
+            return {"tool_calls": [{"id": "1", "function": {"name": "double", "arguments": arguments}}]}
+
+        helper = backtrail.Agent(model, tools=[double])
+        """,
+    )
+    write_cases(
+        project, {"id": "loop", "input": "repeat"}, {"id": "format_error", "input": "garble", "expected": 42}
+    )
+    trials = trials_of(evaluate(project, "helper"))
+    assert [trial["failure"] for trial in trials.values()] == ["loop", "format_error"]

@@ -137,7 +137,7 @@ def test_no_file_is_replaced_unasked_or_by_a_test_that_fails(project):
 def test_a_failed_run_points_to_its_fixed_fork(project):
     project.python(project.write("agent.py", GUARDED), env={"DOWN": "1"}, code=1)
     failed = project.load().id
-    project.cli("fork", failed, "--at", "2", "--result", '{"degrees": 9}')
+    project.cli("fork", failed, "--at", "2", "--live-tools")
     fork = project.load().id
     said = " ".join(project.cli("pin", failed).stdout.split())
     assert "does not prove that the agent is right" in said

@@ -34,7 +34,7 @@ def cause_of(run: Run, misses: Sequence[Miss], settings: Settings) -> Cause:
     causes = [
         *(Cause(miss.failure, miss.step) for miss in misses),
         *(Cause("loop", found.step) for found in diagnosis.findings if found.kind in ("loop", "turn_limit")),
-        *(Cause("tool_error", step.number) for step in _failed_tools(run) if step.number not in malformed),
+        *(Cause("tool_error", step.number) for step in _failed_tools(run, malformed)),
         *(Cause("format_error", step) for step in malformed),
     ]
     order = list(CLASSES)
@@ -42,10 +42,12 @@ def cause_of(run: Run, misses: Sequence[Miss], settings: Settings) -> Cause:
     return Cause(failure, step or _suspect(run, diagnosis, failure))
 
 
-def _failed_tools(run: Run) -> list[Step]:
+def _failed_tools(run: Run, malformed: list[int | None]) -> list[Step]:
+    """A tool that turned down a call which cannot be parsed is not what failed."""
     from backtrail.analysis.recovery import unrecovered_steps
 
-    return [step for step in unrecovered_steps(run) if step.kind == "tool"]
+    failed = (step for step in unrecovered_steps(run) if step.kind == "tool")
+    return [step for step in failed if (step.requested_by or step.number) not in malformed]
 
 
 def _suspect(run: Run, diagnosis: Diagnosis, failure: FailureClass) -> int | None:

@@ -225,9 +225,8 @@ def _misses_of_ending(attempt: Attempt, error: BaseException | None) -> list[Mis
     if isinstance(error, TrialTimeout):
         return [Miss(str(error), (), "timeout")]
     if error is not None:
-        failure = attempt.run.error
-        said = f": {failure.message}" if failure and failure.message else ""
-        return [Miss("It raised {}", (type(error).__name__ + said,), "crash")]
+        said = (failure.message,) if (failure := attempt.run.error) and failure.message else ()
+        return [Miss(f"It raised {type(error).__name__}" + ": {}" * len(said), said, "crash")]
     if attempt.answer is None and any(note.type == "agent.stopped" for note in attempt.run.notes):
         return [Miss("The agent was stopped before it answered.", (), "loop")]
     return []

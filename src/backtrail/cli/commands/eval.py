@@ -3,7 +3,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -149,6 +149,8 @@ def _cases(workspace: "Workspace", source: str) -> "list[Case]":
         return read_cases(Path(source))
     if query := group_query(source):
         runs: Any = (workspace.get(summary.id) for summary in reversed(workspace.summaries(query)))
+    elif Path(source).suffix and not os.path.exists(source):
+        raise BacktrailError(f"There is no file {source}.")
     else:
         runs = workspace.load_all(source)
     left_out: list[str] = []
@@ -186,12 +188,16 @@ def _evaluate(evaluator: "Evaluator", workspace: "Workspace", options: dict[str,
     return evaluation
 
 
-def _progress(trials: int) -> AbstractContextManager[Callable[[], None]]:
+@contextmanager
+def _progress(trials: int) -> Iterator[Callable[[], None]]:
     if not sys.stderr.isatty():
-        return nullcontext(lambda: None)
+        yield lambda: None
+        return
     from backtrail.terminal.progress import progress
 
-    return progress("evaluating", trials)
+    # The bar keeps what is written to standard error above itself.
+    with progress("evaluating", trials) as advance, redirect_stdout(sys.stderr):
+        yield advance
 
 
 def _present(evaluation: "Evaluation", files: dict[str, Path], as_json: bool) -> None:
