@@ -49,6 +49,8 @@ class _Phase:
     helper_mb: list[float] = field(default_factory=list)
     journals: list[float] = field(default_factory=list)
     cpu_s: float = 0
+    queued_s: float = 0
+    """How long the workers waited for a core. If that is much, the machine set the P99."""
     readings: int = 0
 
     def describe(self, name: str, seconds: float) -> str:
@@ -56,6 +58,7 @@ class _Phase:
         return (
             f"{name}: {len(self.latencies_ms) / seconds:.0f} runs/s, P50 {p50:.0f} ms, P99 {p99:.0f} ms, "
             f"{self.cpu_s / len(self.tickets) * 1000:.2f} ms of the workers' CPU per run, "
+            f"{self.queued_s / len(self.tickets) * 1000:.1f} ms of waiting for a core, "
             f"{self.readings} reading commands"
         )
 
@@ -118,8 +121,8 @@ def _watch(master: int, settings: Settings, phase: _Phase, stop: threading.Event
         workers = Path(f"/proc/{master}/task/{master}/children").read_text().split()
         phase.memory_mb.append(sum(map(_memory_mb, workers)))
         phase.open_files.append(sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in workers))
-        ticks = (Path(f"/proc/{pid}/stat").read_text().split()[13:15] for pid in workers)
-        phase.cpu_s = sum(int(user) + int(system) for user, system in ticks) / os.sysconf("SC_CLK_TCK")
+        times_ns = [Path(f"/proc/{pid}/schedstat").read_text().split() for pid in workers]
+        phase.cpu_s, phase.queued_s = (sum(int(times[n]) for times in times_ns) / 1e9 for n in (0, 1))
         with suppress(OSError):
             phase.journals.append(len(os.listdir(settings.home_path / "journal")))
             phase.helper_mb.append(_memory_mb(lock_path(settings).read_text().strip()))

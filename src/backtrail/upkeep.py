@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Chore = Callable[[], object]
 
+_NICENESS = 10
+"""A tenth of a busy core. With less, readers would wait for the store while a starved helper holds it."""
 _ROUND_S = 2.0
 _LOCK_POLL_S = 0.2
 _REPEAT_AFTER_S = 600
@@ -28,7 +30,7 @@ _MAX_LOG_BYTES = 2**20
 
 def main() -> None:
     if hasattr(os, "nice"):
-        os.nice(19)
+        os.nice(_NICENESS)
     settings = msgspec.json.decode(sys.stdin.buffer.readline(), type=Settings)
     program_ended = threading.Event()
     threading.Thread(target=_watch_lifeline, args=(program_ended,), daemon=True).start()

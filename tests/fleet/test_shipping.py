@@ -139,6 +139,14 @@ def test_an_outage_is_ridden_out_and_the_cap_drops_the_oldest(fleet):
     assert "backtrail_dropped_runs_total 3.0" in metrics.text
 
 
+def test_a_wrong_token_costs_no_run_from_before_shipping_was_turned_on(fleet):
+    record(fleet.machine, runs=2, size=2**20)
+    assert len(fleet.machine.json("ls")) == 2
+    wrong = {"BACKTRAIL_MAX_UNSHIPPED_MB": "1", "BACKTRAIL_INGEST_TOKEN": "wrong"}
+    outcome = fleet.ship(env=OUTBOX | wrong, code=2)
+    assert (outcome["dropped_runs"], outcome["waiting_runs"]) == (0, 2)
+
+
 def test_the_local_copy_goes_only_once_it_is_shipped_and_old_enough(fleet):
     machine, at_once = fleet.machine, {"BACKTRAIL_KEEP_SHIPPED_HOURS": "0"}
     record(machine)

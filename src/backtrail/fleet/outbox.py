@@ -22,11 +22,6 @@ _FILL_TO = 0.95
 """Of the cap, after runs were dropped. The room that is left spares doing it again at every pass."""
 
 
-class Waiting(msgspec.Struct):
-    runs: int
-    size_bytes: int
-
-
 class _Drops(msgspec.Struct):
     total: int = 0
     deleting: list[str] = []
@@ -39,6 +34,7 @@ class Outbox:
     def __init__(self, workspace: Workspace, address: str) -> None:
         self._workspace = workspace
         self._cursor_key = f"shipped to {address}"
+        self._history_key = f"history before {address}"
 
     def unshipped(self) -> Iterator[list[Stored]]:
         """Some megabytes at a time. Asking for the next acknowledges the last."""
@@ -47,16 +43,15 @@ class Outbox:
             yield [segment for segment in segments if segment.machine]
             store.set_state(self._cursor_key, str(segments[-1].seq))
 
-    def rewind(self) -> None:
-        if self._cursor():
-            self._workspace.store.set_state(self._cursor_key, "0")
+    def begin(self, *, again: bool) -> None:
+        """What the store holds by now is not subject to the cap: a mistyped token must not cost a history."""
+        store = self._workspace.store
+        if again or store.state(self._history_key) is None:
+            store.set_state(self._history_key, str(store.rows("SELECT max(seq) FROM segments")[0][0] or 0))
+            store.set_state(self._cursor_key, "0")
 
-    def waiting(self) -> Waiting:
-        ((runs, size_bytes),) = self._workspace.store.rows(
-            "SELECT count(DISTINCT run_id), sum(stop - start) FROM segments WHERE seq > ? AND machine != ''",
-            [self._cursor()],
-        )
-        return Waiting(runs, size_bytes or 0)
+    def waiting_runs(self) -> int:
+        return self._measure("count(DISTINCT run_id)", self._cursor())
 
     def dropped_runs(self) -> int:
         """Since the folder was made."""
@@ -65,11 +60,12 @@ class Outbox:
     def enforce_cap(self) -> int:
         """Drop the oldest waiting runs if they take too much. Return how many went."""
         cap = self._workspace.settings.max_unshipped_mb * 2**20 or math.inf
-        if (size_bytes := self.waiting().size_bytes) <= cap:
+        after = max(self._cursor(), int(self._workspace.store.state(self._history_key) or 0))
+        if (size_bytes := self._measure("sum(stop - start)", after)) <= cap:
             return 0
         excess, chosen = size_bytes - cap * _FILL_TO, []
         # Not a run of which the server has the start: it would stay `running` there for ever.
-        for run_id, run_bytes in self._finished("min(seq) > ?", [self._cursor()]):
+        for run_id, run_bytes in self._finished("min(seq) > ?", [after]):
             if excess > 0:
                 chosen.append(run_id)
                 excess -= run_bytes
@@ -85,6 +81,10 @@ class Outbox:
         for batch in batches([run_id for run_id, _ in self._finished(*condition)], _DELETE_RUNS):
             # A run may have been scored while the others were deleted.
             self._delete([run_id for run_id, _ in self._finished(*condition, among=batch)])
+
+    def _measure(self, total: str, after: int) -> int:
+        query = f"SELECT {total} FROM segments WHERE seq > ? AND machine != ''"
+        return self._workspace.store.rows(query, [after])[0][0] or 0
 
     def _finished(
         self, having: str, params: Sequence[float], among: Collection[str] | None = None

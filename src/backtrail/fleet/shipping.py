@@ -76,20 +76,19 @@ class Shipper:
         if not self._home.exists():
             return outcome
         with self._alone():
+            self._outbox.begin(again=again)
             try:
                 self._workspace.fold()
             except StoreUnwritableError as error:
                 # What is stored can still go, and deleting it afterwards may be what frees the disk.
                 outcome.error = str(error)
-            if again:
-                self._outbox.rewind()
             try:
                 self._send(outcome)
             except ServerError as error:
                 outcome.error = str(error)
             if self._workspace.settings.ship:
                 self._make_room(failed=bool(outcome.error))
-            outcome.waiting_runs = self._outbox.waiting().runs
+            outcome.waiting_runs = self._outbox.waiting_runs()
             outcome.dropped_runs, outcome.lost_calls = self._outbox.dropped_runs(), lost_calls(self._home)
         if outcome.lost_events:
             self._warn(f"{count(outcome.lost_events, 'event')} could not be shipped: too large, or invalid.")

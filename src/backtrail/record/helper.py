@@ -84,7 +84,8 @@ def _spawn(stdin: int, log: IO[bytes]) -> None:
         stdout=log,
         stderr=log,
         env={name: value for name, value in os.environ.items() if name != "BACKTRAIL_LAUNCH"},
-        start_new_session=True,
+        # Out of reach of Ctrl-C. Not a new session, to which Linux may give a full share however nice it is.
+        process_group=0,
         creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
     )
     if detach:
