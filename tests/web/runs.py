@@ -7,7 +7,10 @@ from tests.support.stories import Story, trip
 
 TRIP, TUNED, SUM, FORK, HOSTILE, LONG, CHAT = (digit * 16 for digit in "1234567")
 BIG_NUMBER = 2**70
-PIXEL = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PIXEL = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 STAND_IN = "redacted-secret-0123456789ab"
 NOW = time.time()
 

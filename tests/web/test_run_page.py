@@ -3,6 +3,7 @@ import shlex
 
 from playwright.sync_api import expect
 
+from tests.support.stories import Story
 from tests.web.runs import CHAT, HOSTILE, LONG, SUM, TRIP, calculator, long_run
 
 
@@ -34,6 +35,17 @@ def test_the_waterfall_shows_attempts_waits_the_circuit_and_the_first_token(visi
     assert float(page.locator(".row[data-first]").get_attribute("data-first")) == round(210 / 900, 4)
     attempt, wait = (page.locator(f".row.{kind} b").first for kind in ("attempt", "wait"))
     assert round(width_of(attempt) / width_of(wait)) == 2000 / 200
+
+
+def test_a_step_that_a_crash_left_open_is_not_shown_as_running(visit, folder):
+    story = Story(id="c" * 16)
+    story.emit("tool.call.start", story.new_span(), {"name": "hang"})
+    story.end("crashed").store(folder)
+
+    page = visit(f"/runs/{story.id}?step=1")
+
+    expect(page.locator("#pane .status").first).to_have_text("never finished")
+    expect(selected(page)).to_contain_text("never finished")
 
 
 def test_zooming_by_button_drag_and_key(visit):
@@ -117,13 +129,13 @@ def test_a_long_run_keeps_only_the_rows_near_the_screen(visit):
     expect(selected(page)).to_be_in_viewport()
 
     page.locator(".scroller").evaluate("scroller => scroller.scrollTop = scroller.scrollHeight")
-    expect(page.locator(".row", has_text="text 599")).to_be_in_viewport()
+    expect(page.locator(".row", has_text="text 5119")).to_be_in_viewport()
     assert page.locator(".row").count() <= 400
 
     page.keyboard.press("/")
-    page.keyboard.type("99\n")
-    expect(selected(page)).to_contain_text("99")
-    for number in (100, 101):
+    page.keyboard.type("119\n")
+    expect(selected(page)).to_contain_text("119")
+    for number in (120, 121):
         page.keyboard.press("j")
         expect(page.locator("#pane header")).to_contain_text(f"Step {number}")
 

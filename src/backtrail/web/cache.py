@@ -7,6 +7,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from backtrail.errors import BacktrailError
+from backtrail.model.events import Event
+from backtrail.model.findings import Diagnosis
 
 if TYPE_CHECKING:
     from backtrail.web.opened import OpenedRun
@@ -38,11 +40,12 @@ class RunCache:
         # Taken before the events are read, so that a run which grows meanwhile is read again.
         version = self.version(run_id)
         slot = self._slot(run_id)
-        if may_preview and slot.opened is None and (preview := self._preview(run_id)):
+        events = workspace.events(run_id) if may_preview and slot.opened is None else []
+        if len(events) >= _SLOW_FROM_EVENTS and (preview := self._preview(events)):
             return preview
         with slot.building:
             if slot.opened is None or slot.opened.version != version:
-                run = workspace.get(run_id)
+                run = workspace.build(events or workspace.events(run_id))
                 slot.opened = OpenedRun(run, workspace.diagnose(run), workspace.settings, version)
             opened = slot.opened
         self._trim()
@@ -51,13 +54,9 @@ class RunCache:
     def version(self, run_id: str) -> str:
         return str(self._workspace.version(run_id))
 
-    def _preview(self, run_id: str) -> "OpenedRun | None":
-        from backtrail.model.findings import Diagnosis
+    def _preview(self, events: list[Event]) -> "OpenedRun | None":
         from backtrail.web.opened import OpenedRun
 
-        events = self._workspace.events(run_id)
-        if len(events) < _SLOW_FROM_EVENTS:
-            return None
         try:
             run = self._workspace.build(sorted(events, key=attrgetter("ts"))[:_PREVIEW_EVENTS])
         except BacktrailError:

@@ -14,12 +14,12 @@ from backtrail.analysis.transcript import Entry, transcript
 from backtrail.analysis.views import View, run_outline
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.messages import Message
-from backtrail.model.run import Run, Score, Span, Step
+from backtrail.model.run import Run, Score, Span, Step, StepStatus
 from backtrail.settings import Settings
 from backtrail.store.segments import ANNOTATIONS
 
-CHUNK = 100
-"""Rows and messages go to the browser this many at a time."""
+CHUNK = 40
+"""Rows and messages go to the browser this many at a time: a screenful, laid out within one frame."""
 RUN_ROW = "run"
 
 
@@ -113,6 +113,10 @@ class OpenedRun:
     @property
     def chunks(self) -> range:
         return chunks_of(self.rows)
+
+    def status(self, status: StepStatus) -> str:
+        """A step that was open when its run ended is not running any more."""
+        return "never_finished" if status == "running" and self.run.status != "running" else status
 
     def step(self, number: int | None) -> Step | None:
         return self.run.steps[number - 1] if number and 0 < number <= len(self.run.steps) else None

@@ -103,7 +103,7 @@ def choose_pane(opened: OpenedRun, query: Mapping[str, str]) -> Pane:
     if "row" in query:
         return _row_pane(opened, query["row"])
     first = next(iter(opened.diagnosis.suspects), None) if opened.has_fault else None
-    if first and first.step:
+    if first and first.step and opened.step(first.step):
         return _step_pane(opened, first.step)
     if first and first.message_index is not None:
         return _message_pane(opened, first.message_index)

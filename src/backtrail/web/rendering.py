@@ -12,6 +12,7 @@ from backtrail.analysis.evidence import Quotes
 from backtrail.analysis.waterfall import detail_of, error_line, marks_of
 from backtrail.jsontext import as_text
 from backtrail.model import formatting
+from backtrail.model.run import total
 from backtrail.web import assets, charts, experiments, links, markup, panes
 from backtrail.web.languages import LANGUAGES, Words
 from backtrail.web.opened import CHUNK
@@ -19,7 +20,7 @@ from backtrail.web.opened import CHUNK
 UNKNOWN = "–"
 _TONES = {
     "good": "ok healthy recovered resilient passed found added improvement",
-    "warn": "degraded paused cancelled medium undecided changed moved",
+    "warn": "degraded paused cancelled never_finished medium undecided changed moved",
     "bad": "failed crashed error timeout unhealthy high fragile bad_data removed regression",
     "live": "running",
 }
@@ -64,6 +65,7 @@ def environment(language: str, exported: bool) -> Environment:
         "figure": lambda value, unit: figures[_UNITS[unit]](value),
         "signed": lambda change, unit: formatting.signed(change, _FIGURES[_UNITS[unit]]),
         "trimmed": lambda figure: re.sub(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)", r"\1", figure),
+        "all_tokens": lambda of: figures["tokens"](total((of.input_tokens, of.output_tokens))),
         "short_id": formatting.short_id,
         "excerpt": formatting.excerpt,
         "as_text": as_text,

@@ -6,7 +6,7 @@ const sent = new Map();
 /** The server's response, or `null` if it gave none. */
 async function ask(address, options) {
   const response = await fetch(address, options).catch(() => null);
-  one(".offline").hidden = response !== null;
+  one(".offline").hidden = response?.status < 500;
   return response;
 }
 
@@ -69,7 +69,8 @@ async function keepFresh() {
     const waitMs = version === "preview" && !tookMs ? 50 : Math.max(Number(everyMs), 3 * tookMs);
     await new Promise((resolve) => setTimeout(resolve, waitMs));
     const started = performance.now();
-    if (!document.hidden) await refresh();
+    // A swap would undo what the reader is selecting.
+    if (!document.hidden && (version === "preview" || getSelection().isCollapsed)) await refresh();
     tookMs = performance.now() - started + 1;
   }
 }

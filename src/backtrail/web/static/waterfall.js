@@ -42,8 +42,8 @@ class Waterfall {
   fill() {
     const { scrollTop, clientHeight } = this.scroller;
     const height = this.chunkSize * ROW_HEIGHT;
-    const first = Math.max(Math.floor(scrollTop / height - 0.5), 0);
-    const last = Math.min(Math.floor((scrollTop + clientHeight) / height + 0.5), Math.ceil(this.size / this.chunkSize) - 1);
+    const first = Math.max(Math.floor(scrollTop / height - 1), 0);
+    const last = Math.min(Math.floor((scrollTop + clientHeight) / height + 1), Math.ceil(this.size / this.chunkSize) - 1);
     const isFar = (number) => number < first - 1 || number > last + 1;
     for (const number of this.#chunks.keys()) if (isFar(number)) this.#chunks.delete(number);
     for (const chunk of [...this.rows.children]) if (isFar(Number(chunk.dataset.chunk))) chunk.remove();
@@ -137,7 +137,7 @@ class Waterfall {
     const width = this.ruler.clientWidth;
     if (!width) return;
     const [unit, name] = span > 10_800_000 ? [3_600_000, "h"] : span > 300_000 ? [60_000, "m"] : from + span > 1500 ? [1000, "s"] : [1, "ms"];
-    const rough = ((span / unit) * 52) / width;
+    const rough = ((span / unit) * 44) / width;
     const power = 10 ** Math.floor(Math.log10(rough));
     const step = [1, 2, 5, 10].map((size) => size * power).find((size) => size >= rough);
     const ticks = [];
