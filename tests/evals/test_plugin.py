@@ -113,3 +113,11 @@ def test_each_assertion_can_fail(project):
     }.items():
         with pytest.raises(AssertionError, match=said):
             assertion()
+
+
+def test_the_fixture_alone_watches_real_calls_and_saves_nothing(project):
+    project.write("agent.py", AGENT)
+    project.write("test_agent.py", TESTS.replace("@pytest.mark.backtrail\n", ""))
+    assert "3 passed" in run_tests(project, "-k", "plan")
+    assert (project.path / "performed").read_text() == "..."
+    assert not list(project.path.rglob("*.jsonl"))

@@ -52,16 +52,6 @@ class Setup(msgspec.Struct, kw_only=True):
     seed: int = 0
 
 
-class _SteadyContent(Content):
-    """Describes its rules once. That reads the whole environment, and would cost more than a quick trial."""
-
-    _rules: dict[str, Any] | None = None
-
-    def rules(self) -> dict[str, Any]:
-        self._rules = self._rules or super().rules()
-        return self._rules
-
-
 class Evaluator:
     def __init__(
         self, setup: Setup, cases: Sequence[Case], workspace: Workspace, say: Callable[[str], None]
@@ -80,7 +70,7 @@ class Evaluator:
         # The module's own `init()` may have added redaction rules, but the command says where runs are kept.
         home = {"home": workspace.settings.home, "store": workspace.settings.store}
         self._process.configure(msgspec.structs.replace(self._process.settings, **home))
-        self._content = self._process.content = _SteadyContent(self._process.settings)
+        self._content = self._process.content
         self._workspace, self._has_own_checks = workspace, bool(own)
         self._prepared = [
             Prepared(case, result, checks_of(case, setup.rules, own))
