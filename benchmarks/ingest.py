@@ -3,7 +3,12 @@
     python -m benchmarks.ingest --mlflow-python PATH/TO/VENV/bin/python
 
 The load is runs of 20 spans with OpenInference attributes: a root, 9 tools, and 10 model calls that
-carry the growing history. One client sends 100 spans a request, as protobuf.
+carry the growing history, about 112 MB in all. One client sends 100 spans a request, as protobuf.
+
+Each server first gets one request and one search that are not timed, so that it has loaded its code.
+The same test says when each server's spans are queryable: a search of all runs for a rare word has
+returned the two runs that hold it, an early one and the very last. Backtrail prices and diagnoses the
+runs that a query returns at once, and the others afterwards. The time until that is done too is printed.
 """
 
 import argparse
@@ -17,7 +22,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -44,7 +49,7 @@ def trace_id(number: int) -> str:
     return random.Random(number).randbytes(16).hex()
 
 
-def run_spans(number: int) -> Iterator[ForeignSpan]:
+def run_spans(number: int, *, is_rare: bool) -> Iterator[ForeignSpan]:
     generator, ids = random.Random(-number), (f"{number:08x}{n:08x}" for n in count(1))
     root_id, clock = next(ids), count(_BEGUN_AT + number / 10, 0.25)
 
@@ -60,10 +65,10 @@ def run_spans(number: int) -> Iterator[ForeignSpan]:
             resource={"service.name": "support"},
         )
 
-    question = prose(generator, 500) + f" {RARE_WORD}" * (number == 7)
+    question = prose(generator, 500) + f" {RARE_WORD}" * is_rare
     root = span("support agent", "AGENT", {"input.value": question}, root=True)
     history = [
-        {"role": "system", "content": prose(random.Random(0), 3000)},
+        {"role": "system", "content": prose(random.Random(0), 2700)},
         {"role": "user", "content": question},
     ]
     for turn in range(_MODEL_CALLS):
@@ -81,16 +86,16 @@ def run_spans(number: int) -> Iterator[ForeignSpan]:
         usage = {"llm.token_count.prompt": 900 + 800 * turn, "llm.token_count.completion": 100}
         yield span("ChatCompletion", "LLM", attributes | usage | {"llm.model_name": "gpt-4o"})
         if turn < _MODEL_CALLS - 1:
-            result = prose(generator, 3000)
+            result = prose(generator, 2250)
             yield span(tool, "TOOL", {"tool.name": tool, "input.value": arguments, "output.value": result})
             history += [reply, {"role": "tool", "tool_call_id": f"call_{turn}", "content": result}]
     root.attributes["output.value"], root.ended_at = reply["content"], next(clock)
     yield root
 
 
-def request_body(first_run: int) -> bytes:
+def request_body(first_run: int, rare_runs: Collection[int] = ()) -> bytes:
     runs = range(first_run, first_run + RUNS_PER_REQUEST)
-    return encode.as_protobuf([span for number in runs for span in run_spans(number)])
+    return encode.as_protobuf([span for n in runs for span in run_spans(n, is_rare=n in rare_runs)])
 
 
 class Server:
@@ -148,8 +153,8 @@ class Server:
     def arguments(self) -> list[str]:
         raise NotImplementedError
 
-    def wait_until_queryable(self) -> None:
-        """By default, what was acknowledged can be queried."""
+    def wait_until_idle(self) -> None:
+        """By default, nothing is left to do for what was acknowledged."""
 
     def list_runs(self, word: str = "") -> str:
         raise NotImplementedError
@@ -164,8 +169,7 @@ class Backtrail(Server):
     def arguments(self) -> list[str]:
         return ["backtrail", "serve"]
 
-    def wait_until_queryable(self) -> None:
-        """Priced, diagnosed and in the word index."""
+    def wait_until_idle(self) -> None:
         while "backtrail_unindexed_runs 0.0" not in self.get("/metrics"):
             time.sleep(0.1)
 
@@ -193,7 +197,8 @@ class Mlflow(Server):
 
 class Figures(NamedTuple):
     durable_us: float
-    ingest_us: float
+    queryable_us: float
+    idle_us: float
     search_ms: float
     list_ms: float
     open_ms: float
@@ -202,8 +207,9 @@ class Figures(NamedTuple):
     disk_ratio: float
 
 
-def measure(kind: type[Server], python: str, bodies: list[bytes]) -> Figures:
-    spans = len(bodies) * RUNS_PER_REQUEST * SPANS_PER_RUN
+def measure(kind: type[Server], python: str, bodies: list[bytes], rare_runs: Collection[int]) -> Figures:
+    warm_up, *load = bodies
+    spans = len(load) * RUNS_PER_REQUEST * SPANS_PER_RUN
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # The first start makes the database and compiles bytecode, which only ever happens once.
@@ -212,13 +218,17 @@ def measure(kind: type[Server], python: str, bodies: list[bytes]) -> Figures:
         with kind(folder, python) as server:
             time.sleep(2)
             memory_mb = server.memory_mb()
+            server.send(warm_up)
+            server.list_runs(RARE_WORD)
             started = time.perf_counter()
-            for body in bodies:
+            for body in load:
                 server.send(body)
             durable_us = (time.perf_counter() - started) * 1e6 / spans
-            server.wait_until_queryable()
-            ingest_us = (time.perf_counter() - started) * 1e6 / spans
-            assert trace_id(7) in server.list_runs(RARE_WORD), "the search missed the run"
+            found = server.list_runs(RARE_WORD)
+            queryable_us = (time.perf_counter() - started) * 1e6 / spans
+            assert all(trace_id(number) in found for number in rare_runs), "the search missed a run"
+            server.wait_until_idle()
+            idle_us = (time.perf_counter() - started) * 1e6 / spans
             unopened = count()
             reads_ms = (
                 median_ms(lambda: server.list_runs(RARE_WORD), repeat=3),
@@ -227,7 +237,8 @@ def measure(kind: type[Server], python: str, bodies: list[bytes]) -> Figures:
                 median_ms(lambda: server.open_run(trace_id(next(unopened)))),
             )
         disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return Figures(durable_us, ingest_us, *reads_ms, server.start_s, memory_mb, disk / sum(map(len, bodies)))
+    disk_ratio = disk / sum(map(len, bodies))
+    return Figures(durable_us, queryable_us, idle_us, *reads_ms, server.start_s, memory_mb, disk_ratio)
 
 
 def survival(kills: int) -> Row:
@@ -255,7 +266,7 @@ def survival(kills: int) -> Row:
 
 COMPARED = (
     ("OTLP ingest until durable and open by id, per span", "durable_us", "µs", 5),
-    ("OTLP ingest until queryable, per span", "ingest_us", "µs", 5),
+    ("OTLP ingest until a search of all runs finds the last, per span", "queryable_us", "µs", 5),
     ("Search a rare word over HTTP", "search_ms", "ms", 50),
     ("List 50 runs over HTTP", "list_ms", "ms", 2),
     ("Open one run over HTTP", "open_ms", "ms", 2),
@@ -271,12 +282,17 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
 
-    bodies = [request_body(first) for first in range(0, max(options.runs, 10), RUNS_PER_REQUEST)]
-    print(f"{options.runs * SPANS_PER_RUN:,} spans, {sum(map(len, bodies)) / 1e6:.0f} MB", file=sys.stderr)
-    ours = measure(Backtrail, sys.executable, bodies)
+    firsts = range(0, max(options.runs, 10) + RUNS_PER_REQUEST, RUNS_PER_REQUEST)
+    rare_runs = (7, firsts[-1] + RUNS_PER_REQUEST - 1)
+    bodies = [request_body(first, rare_runs) for first in firsts]
+    print(
+        f"{options.runs * SPANS_PER_RUN:,} spans, {sum(map(len, bodies[1:])) / 1e6:.0f} MB", file=sys.stderr
+    )
+    ours = measure(Backtrail, sys.executable, bodies, rare_runs)
+    print(f"Until every run is priced and diagnosed too: {ours.idle_us:.0f} µs a span", file=sys.stderr)
     disk = under("Disk / OTLP payload", ours.disk_ratio, 0.10, "")
     if options.mlflow_python:
-        peer = measure(Mlflow, options.mlflow_python, bodies)
+        peer = measure(Mlflow, options.mlflow_python, bodies, rare_runs)
         for title, field, unit, times_less in COMPARED:
             report(versus(title, getattr(ours, field), "MLflow", getattr(peer, field), unit, times_less))
         disk = disk._replace(peer=f"MLflow {peer.disk_ratio:.3g}")

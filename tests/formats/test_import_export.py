@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 
@@ -11,7 +12,7 @@ from backtrail.formats import jsonl
 from backtrail.model.events import HEADER_LINE, Event, as_body, encode_events
 from tests.support.model_server import Say
 from tests.support.project import Project
-from tests.support.spans import chat, span, text, traces, weather_run
+from tests.support.spans import chat, protobuf, span, text, traces, weather_run
 
 KEY = "sk-proj-Zq8vT3nL0aXw5RbK7mYc2HdF9sJe4UgP"
 AGENT = """
@@ -183,3 +184,39 @@ def test_export_then_import_changes_nothing_but_the_origin(read, events):
     assert once.events[1:] == run.events[1:]
     assert once.attrs["original_origin"] == "recorded"
     assert jsonl.write(twice) == jsonl.write(once)
+
+
+@pytest.mark.parametrize("encode", [dict, protobuf])
+def test_text_that_is_sent_as_bytes_is_redacted(read, encode):
+    sent = span(1)
+    sent["attributes"] = [{"key": "body", "value": {"bytesValue": base64.b64encode(KEY.encode()).decode()}}]
+    [run] = read(encode(traces(sent)))
+    assert "redacted" in run.spans[0].attrs["attributes"]["body"]
+
+
+@pytest.mark.parametrize("labels", [{"name": {}}, {"attributes": []}, {"protocol": 1}])
+def test_a_label_of_the_wrong_type_is_a_bad_line(read, problems, labels):
+    events = [
+        Event(1, "ab", "", "01", None, "run.start"),
+        Event(2, "ab", "", "02", None, "llm.request", labels),
+    ]
+    [run] = read(HEADER_LINE + encode_events(events))
+    assert not run.steps
+    assert "line 3" in problems[0]
+
+
+def test_a_trajectory_is_listed_at_its_own_time(project):
+    steps = [{"source": "agent", "message": "hi", "timestamp": "2025-03-01T12:00:00Z"}]
+    project.cli(
+        "import", project.write("t.json", json.dumps({"schema_version": "ATIF-v1.8", "steps": steps}))
+    )
+    assert "agent" in project.cli("ls", "--since", "2025-02-28", "--until", "2025-03-03").stdout
+
+
+def test_names_of_metrics_and_causes_of_skipping_are_redacted(read, problems):
+    event = Event(1, "ab", "", "01", None, "event", metrics={KEY: 1})
+    [run] = read(HEADER_LINE + encode_events([event]))
+    assert "redacted" in next(iter(run.notes[0].metrics))
+    good = {"id": "a", "traceId": "t", "startTime": "2025-01-01"}
+    read({"observations": [good, good | {"startTime": KEY}]})
+    assert "redacted" in problems[0]

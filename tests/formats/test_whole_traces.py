@@ -126,3 +126,62 @@ def test_attributes_of_the_wrong_shape_lose_no_span(read, problems, spans):
             with suppress(BacktrailError):
                 list(write(run, lambda run: diagnose(run, Settings())))
     assert not problems
+
+
+def test_a_call_that_is_told_in_phases_is_one_step(read):
+    def phase(number, name, attributes=None, **fields):
+        attributes = {"openinference.span.kind": "TOOL"} | (attributes or {})
+        return span(number, 1, attributes, name=f"tool.search.wiki.{name}", at=(number, 20), **fields)
+
+    [run] = read(
+        traces(
+            span(1, at=(1, 20)),
+            phase(2, "start-1", {"tool.parameters": '{"query": "a"}'}),
+            phase(3, "error-1", status={"code": 2, "message": "down"}),
+            phase(4, "finish-1"),
+            phase(5, "start-2", {"tool.parameters": '{"query": "b"}'}),
+            phase(7, "finish-2"),
+            phase(8, "success-1", {"output.value": "found"}),
+        )
+    )
+    assert [(s.name, s.input, s.status, s.output, s.duration_ms) for s in run.steps] == [
+        ("wiki", {"query": "a"}, "error", None, 1000),
+        ("wiki", {"query": "b"}, "ok", "found", 2000),
+    ]
+
+
+def test_embeddings_are_counted_once_and_are_no_part_of_the_conversation(read):
+    tokens = {"llm.token_count.prompt": 7}
+    embedding = {"openinference.span.kind": "EMBEDDING", "embedding.model_name": "e5", "input.value": "text"}
+    [run] = read(
+        traces(
+            span(1, at=(1, 9)),
+            span(2, 1, tokens, at=(2, 5)),
+            span(3, 2, embedding | tokens, at=(3, 5)),
+            span(4, 3, embedding | tokens),
+            span(6, 1, HELLO),
+        )
+    )
+    assert [(step.name, step.usage.input_tokens) for step in run.steps] == [("e5", 7), ("gpt-4o", 10)]
+    assert [line.message.text for line in run.transcript] == ["hi", "hello"]
+    assert diagnose(run, Settings()).findings == []
+
+
+def test_a_resent_prompt_may_grow_change_or_shrink(read):
+    def call(number, *texts, **more):
+        fields = {f"{index}.message.content": text for index, text in enumerate(texts)} | more
+        sent = {f"llm.input_messages.{key}": value for key, value in fields.items()}
+        return span(number, 1, {"openinference.span.kind": "LLM"} | sent)
+
+    prompts = [["a"], ["a", "b"], ["a", "b"], ["a", "c", "d"], ["a"], ["a", "e"]]
+    calls = [call(number, *texts) for number, texts in enumerate(prompts, 2)]
+    [run] = read(traces(*calls, call(9, "a", "e", **{"1.message.role": "system"})))
+    assert [[m.text for m in step.prompt.messages] for step in run.steps] == [*prompts, ["a", "e"]]
+    assert run.steps[-1].prompt.messages[1].role == "system"
+
+
+def test_a_call_with_no_visible_result_is_not_sent_on_as_a_failure(read):
+    [run] = read(traces(*weather_run()[:2]))
+    exported = b"".join(WRITERS["otlp"](run, lambda run: diagnose(run, Settings())))
+    assert b"cancelled" not in exported
+    assert [step.name for step in read(exported)[0].steps] == ["gpt-4o", "weather"]

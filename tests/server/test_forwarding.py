@@ -133,6 +133,20 @@ def test_a_span_that_is_always_refused_holds_up_no_other(project, sink):
     assert [span.name for span in taken] == ["execute_tool b", "execute_tool c"]
 
 
+def test_a_lone_span_that_is_too_large_is_given_up(project, sink):
+    sink.answer = lambda request: Response(b"", 413)
+    with project.workspace(forward=(sink.url,)) as workspace:
+        workspace.add([event(0.5, "run.start"), *tool(1, "huge")])
+        assert Forwarder(workspace).run_once()
+
+
+def test_a_time_that_otlp_cannot_spell_holds_up_nothing(project, sink):
+    with project.workspace(forward=(sink.url,)) as workspace:
+        workspace.add([event(0.5, "run.start"), *tool(1, "a"), *tool(10**11, "late")])
+        assert Forwarder(workspace).run_once()
+    assert names_in(sink) == ["execute_tool a", "execute_tool late"]
+
+
 def test_the_langfuse_preset(project, sink, monkeypatch):
     with pytest.raises(BacktrailError, match="LANGFUSE_BASE_URL"):
         check(Settings(forward=("langfuse",)))

@@ -16,7 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from backtrail.server import bodies
 from backtrail.server.access import Access
 from backtrail.server.app import create_app
-from backtrail.store.base import StoreUnavailableError
+from backtrail.server.indexer import make_findable
+from backtrail.store.base import RunQuery, StoreUnavailableError
 from tests.support.served import Served, eventually
 from tests.support.spans import TRACE, log, logs, protobuf, span, traces, weather_run
 
@@ -82,6 +83,7 @@ BAD_BODIES = {
     "not protobuf": (lambda: b"\n\xff\xff", PROTOBUF, 400),
     "not gzip": (lambda: b"{}", JSON | GZIP, 400),
     "cut deflate": (lambda: zlib.compress(b"{}")[:-3], JSON | {"content-encoding": "deflate"}, 400),
+    "endless members": (lambda: gzip.compress(b"") * 2**16, PROTOBUF | GZIP, 400),
     "deep json": (lambda: gzip.compress(b"[" * 2**20), JSON | GZIP, 400),
     "deep protobuf": (lambda: nested_protobuf(500), PROTOBUF, 400),
     "bomb": (lambda: gzip.compress(b" " * 2**24, 1) * 64, JSON | GZIP, 413),
@@ -179,7 +181,20 @@ def test_a_burst_is_indexed_with_nobody_reading(hub):
     hub.client.post("/v1/traces", json=traces(*spans)).raise_for_status()
     with hub.project.workspace() as workspace:
         eventually(lambda: not workspace.store.pending())
+        eventually(lambda: not workspace.store.rows("SELECT 1 FROM run_rows WHERE health IS NULL"))
     assert 'runs_total{agent="burst",status="ok"} 30' in hub.client.get("/metrics").text
+
+
+def test_a_backlog_is_findable_before_it_is_diagnosed_and_no_reader_sees_the_difference(project):
+    with project.workspace() as workspace:
+        path = project.write("t.json", json.dumps(traces(*weather_run())))
+        workspace.add(workspace.load(str(project.path / path)).events)
+        make_findable(workspace, [TRACE])
+        assert not workspace.store.pending()
+        assert workspace.store.rows("SELECT health, cost_usd FROM run_rows") == [(None, None)]
+        [hit] = workspace.search("晴天", RunQuery())
+    assert hit.run.health == "healthy"
+    assert hit.run.cost_usd > 0
 
 
 def test_a_port_that_is_taken_is_named(hub, project):

@@ -6,7 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from backtrail.model.events import CALL_EVENTS, NO_BODY, Event
+from backtrail.jsontext import as_text
+from backtrail.model.events import CALL_EVENTS, NO_BODY, Event, as_body
+from backtrail.model.messages import Message, Reply
 
 _STARTS = {"span.start": "span", CALL_EVENTS["llm"].start: "llm", CALL_EVENTS["tool"].start: "tool"}
 _ENDS = {"span.end", "span.error", *CALL_EVENTS["llm"][1:], *CALL_EVENTS["tool"][1:]}
@@ -43,6 +45,20 @@ class Node:
             self.end = replace(self.end, type="span.error")
         elif self.end:
             self.end = replace(self.end, type="span.end", attrs={}, body=NO_BODY)
+
+    def promote_embedding(self) -> None:
+        """Make an embedding span a model step, in the form that a recorded one has."""
+        assert self.end is not None
+        labels, calls = self.start.attrs, CALL_EVENTS["llm"]
+        name = as_text(labels.get("model") or labels.get("name"))
+        labels = labels | {"name": name, "protocol": "openai.embeddings", "provider": "unknown"}
+        request = {"model": name} | ({} if self.start.body == NO_BODY else {"input": self.start.body})
+        self.start = replace(self.start, type=calls.start, attrs=labels, body=as_body(request))
+        if self.failed:
+            self.end = replace(self.end, type=calls.error)
+        else:
+            reply = as_body(Reply(Message("assistant", "embeddings")))
+            self.end = replace(self.end, type=calls.end, attrs={"body": "reply"}, body=reply)
 
 
 class SpanTree:

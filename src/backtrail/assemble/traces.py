@@ -14,7 +14,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from backtrail.assemble.span_tree import Node, SpanTree
-from backtrail.jsontext import dumps
+from backtrail.jsontext import as_text, dumps
 from backtrail.model.events import NO_BODY, Event, as_body
 from backtrail.model.messages import Message, Reply
 from backtrail.model.pieces import is_reference, reference
@@ -37,6 +37,7 @@ def reconcile(events: list[Event]) -> list[Event]:
         else:
             notes.setdefault(dumps(event), event)
     others = _fold_logged_messages(tree, list(notes.values()))
+    _join_phases(tree)
     _count_calls_once(tree)
     _take_answer_from_root(tree)
     content = _join_tables(tree, tables, events[0])
@@ -65,9 +66,38 @@ def _fold_logged_messages(tree: SpanTree, notes: list[Event]) -> list[Event]:
     return others
 
 
+def _join_phases(tree: SpanTree) -> None:
+    """A call that is told in phases ended when the phase after its start began."""
+    latest: dict[str, Node] = {}
+    for node in list(tree.nodes.values()):
+        if not (phase := node.start.attrs.get("phase")):
+            continue
+        if phase["name"] == "start":
+            latest[phase["of"]] = node
+        elif (call := latest.get(phase["of"])) and call.end:
+            outcome = node.end if node.end and node.failed else call.end
+            call.end = replace(outcome, span_id=call.end.span_id, ts=min(call.end.ts, node.start.ts))
+            _merge(tree, call, node)
+
+
+def _promote_embeddings(tree: SpanTree) -> set[Node]:
+    """Make a step of each innermost embedding span that has tokens. Returns the spans around them."""
+    around: set[Node] = set()
+    for node in reversed(tree.from_the_top()):
+        is_in_call = node.parent is not None and node.parent.kind == "llm"
+        is_step = node.kind == "embedding" and _has_tokens(node) and node not in around and not is_in_call
+        if is_step:
+            node.promote_embedding()
+        if node.parent and (is_step or node in around):
+            around.add(node.parent)
+    return around
+
+
 def _count_calls_once(tree: SpanTree) -> None:
     """Wrappers repeat the tokens of the calls inside them, and two instrumentors each report a call."""
     _merge_twins(tree)
+    has_embeddings = any(node.kind == "embedding" for node in tree.nodes.values())
+    around_embeddings = _promote_embeddings(tree) if has_embeddings else set()
     # From the leaves up: the calls that a span only passes on, and the last model call anywhere below it.
     passed_on: dict[tuple[Node, str], list[Node]] = defaultdict(list)
     last_call: dict[Node, Node] = {}
@@ -77,7 +107,8 @@ def _count_calls_once(tree: SpanTree) -> None:
         if node.kind == "llm":
             last_call[node] = node
         elif node.kind in ("span", "agent") and _has_tokens(node) and node not in counted:
-            last_call[node] = _hand_down_tokens(tree, node, last_call.get(node))
+            if node in last_call or node not in around_embeddings:
+                last_call[node] = _hand_down_tokens(tree, node, last_call.get(node))
         elif node.kind == "tool" and node.end and _has_tokens(node):
             node.end = replace(node.end, metrics={})
         if parent := node.parent:
@@ -125,7 +156,7 @@ def _merge(tree: SpanTree, kept: Node, other: Node) -> None:
     attrs = other.start.attrs | kept.start.attrs | {"attributes": attributes}
     fuller = max(other, kept, key=_request_size)
     if kept.kind == "llm" and "model" in (request := fuller.start.read_body() or {}):
-        attrs["name"] = request["model"]
+        attrs["name"] = as_text(request["model"])
     kept.start = replace(kept.start, attrs=attrs, body=fuller.start.body)
     if kept.end and other.end:
         end = kept.end if kept.failed else max(other, kept, key=_reply_size).end or kept.end
@@ -138,7 +169,7 @@ def _hand_down_tokens(tree: SpanTree, wrapper: Node, call: Node | None) -> Node:
     """Tokens that only a wrapper reports go to its last model call, or to one that stands for them all."""
     assert wrapper.end is not None
     if call is None or call.end is None:
-        labels = {"name": wrapper.start.attrs.get("model", "model"), "protocol": "native"}
+        labels = {"name": as_text(wrapper.start.attrs.get("model", "model")), "protocol": "native"}
         call = tree.add_call_under(wrapper, labels)
     assert call.end is not None
     call.end = replace(call.end, metrics=call.end.metrics | wrapper.end.metrics)

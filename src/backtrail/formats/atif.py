@@ -1,12 +1,13 @@
 """ATIF, the trajectory format of Harbor. A step there is a message, with the results that it led to."""
 
+from contextlib import suppress
 from itertools import count
 from typing import Any, Literal
 
 import msgspec
 
 from backtrail.formats.builder import RunBuilder
-from backtrail.formats.intake import Intake, digest
+from backtrail.formats.intake import Intake, digest, seconds_of
 from backtrail.formats.messages import read_calls, read_tools
 from backtrail.jsontext import canonical
 from backtrail.model.events import Event
@@ -84,11 +85,19 @@ def read(document: dict[str, Any], intake: Intake) -> list[list[Event]]:
         # A step has at most one moment, from which no duration follows.
         "timed": False,
     }
-    clock = count()
+    clock = count(_first_second(trajectory))
     run.add(next(clock), "run.start", root, None, labels)
     _AgentReader(run, clock, trajectory, root).read()
     run.add(next(clock), "run.end", root, None, {"status": "ok"})
     return [intake.admit(run.finish(), redacted=True)]
+
+
+def _first_second(trajectory: _Trajectory) -> int:
+    """When it began, by which lists and statistics place it. 0 places it at its import."""
+    for step in trajectory.steps:
+        with suppress(ValueError):
+            return int(seconds_of(step.timestamp or ""))
+    return 0
 
 
 class _AgentReader:

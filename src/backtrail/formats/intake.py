@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from backtrail.record.content import Content
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What reading raises when data has the wrong shape."""
+LAST_SECOND = 2**34
+"""In the year 2514, safely before the last time that OTLP can spell."""
 
 _is_hex = re.compile(r"[0-9a-f]{1,32}").fullmatch
 _split = msgspec.json.Decoder(list[tuple[dict[str, Any], Raw]]).decode
@@ -34,6 +37,15 @@ def digest(data: bytes, length: int = 16) -> str:
     return hashlib.blake2s(data, digest_size=length // 2).hexdigest()
 
 
+def seconds_of(text: str) -> float:
+    """An ISO 8601 time, which is in UTC unless it says otherwise."""
+    moment = datetime.fromisoformat(text)
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if not 0 <= seconds < LAST_SECOND:
+        raise ValueError(f"the time {text} is out of range")
+    return seconds
+
+
 class Intake:
     def __init__(
         self, content: Content, origin: Origin, report: Callable[[str, str], None], *, name: str = ""
@@ -43,10 +55,13 @@ class Intake:
         self._rules = content.rules()
         self.name = self.redact(name.encode(errors="replace").decode())
         """For runs that have none of their own."""
-        self.report = report
-        """Takes the place and the cause of something that is skipped."""
+        self._report = report
         self.place = ""
         """Of the record that is being read."""
+
+    def report(self, place: str, cause: str) -> None:
+        """Name something that is skipped. A cause may quote the value that was wrong."""
+        self._report(place, self._content.redactor.text(cause))
 
     def skip(self, cause: str) -> None:
         """Report that a part of the current record is left out."""
@@ -63,6 +78,7 @@ class Intake:
             if (clean := self._content.redactor.json(data)) != data:
                 for event, (attrs, body) in zip(events, _split(clean), strict=True):
                     event.attrs, event.body = attrs, body
+            self._redact_metric_names(events)
         for event in events:
             if event.type in ("run.start", "run.update"):
                 self._mark(event)
@@ -71,6 +87,13 @@ class Intake:
         from backtrail.formats.content import cut_content
 
         return cut_content(events, self._content)
+
+    def _redact_metric_names(self, events: list[Event]) -> None:
+        names = list({name for event in events for name in event.metrics})
+        if (clean := self.redact(names)) != names:
+            renamed = dict(zip(names, clean, strict=True))
+            for event in events:
+                event.metrics = {renamed[name]: figure for name, figure in event.metrics.items()}
 
     def _mark(self, event: Event) -> None:
         attrs = event.attrs

@@ -2,17 +2,45 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
+from typing import Any
 
-from backtrail.formats.intake import MALFORMED, Intake, safe_id
+import msgspec
+
+from backtrail.formats.intake import LAST_SECOND, MALFORMED, Intake, safe_id
 from backtrail.formats.limits import check_depth
-from backtrail.model.events import Event, check_header, decode_event
+from backtrail.model.events import CALL_EVENTS, Event, check_header, decode_event
 
 _MAX_PIECES = 5_000_000
-_LAST_SECOND = 253_402_128_000
-"""Near the end of the year 9999, after which no date can be shown."""
+_MAX_FIGURE = 10**15
 _is_type = re.compile(r"[a-z][a-z0-9_.]{0,63}").fullmatch
+
+
+class _SpanLabels(msgspec.Struct):
+    """The labels that readers compute with. Any other may be of any type."""
+
+    name: str = ""
+    kind: str = ""
+
+
+class _CallLabels(_SpanLabels):
+    protocol: str = ""
+    host: str | None = None
+    code: str | None = None
+    call_id: str | None = None
+    function: str = ""
+    status: str = ""
+    error_type: str = ""
+    http_status: int = 0
+    context_window: int | None = None
+    attributes: dict[str, Any] = {}
+
+
+_LABELS: dict[str, type[_SpanLabels]] = {
+    "span.start": _SpanLabels,
+    **dict.fromkeys(chain(*CALL_EVENTS.values(), ["span.error"]), _CallLabels),
+}
 
 
 def is_header(line: bytes) -> bool:
@@ -70,8 +98,12 @@ def _event(line: bytes) -> Event:
     event = decode_event(line)
     if not _is_type(event.type):
         raise ValueError("the event's type is not a dotted name")
-    if not 0 <= event.ts < _LAST_SECOND:
+    if not 0 <= event.ts < LAST_SECOND:
         raise ValueError("the event's time is not in seconds since 1970")
+    if labels := _LABELS.get(event.type):
+        msgspec.convert(event.attrs, labels)
+    if event.type in _LABELS and not all(abs(figure) < _MAX_FIGURE for figure in event.metrics.values()):
+        raise ValueError("a metric is out of range")
     event.run_id = safe_id(event.run_id)
     event.trace_id = event.trace_id and safe_id(event.trace_id, 32)
     event.span_id = event.span_id and safe_id(event.span_id)

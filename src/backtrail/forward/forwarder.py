@@ -66,6 +66,7 @@ class _Feed:
                 workspace.acknowledge(destination.cursor, changes.position)
 
     def _spans(self, events: list[Event]) -> Iterator["ForeignSpan"]:
+        from backtrail.formats.intake import MALFORMED
         from backtrail.formats.traces.outgoing import spans_of
         from backtrail.store.base import StoreUnavailableError
 
@@ -80,7 +81,10 @@ class _Feed:
             except BacktrailError:
                 continue  # It was deleted meanwhile, or is damaged, and must not hold up the others.
             if run.origin in FORWARDED:
-                yield from spans_of(run, self._workspace.diagnose, completed_by(new, run))
+                try:
+                    yield from spans_of(run, self._workspace.diagnose, completed_by(new, run))
+                except MALFORMED as error:
+                    warn_once(f"run {run_id} is malformed ({type(error).__name__}), and is not forwarded.")
 
     def _rest(self, error: Exception) -> None:
         self._failures += 1

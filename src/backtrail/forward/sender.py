@@ -12,7 +12,8 @@ from backtrail.formats.traces import encode
 from backtrail.formats.traces.span import ForeignSpan
 from backtrail.forward.destinations import Destination
 
-_BAD_DATA = (400, 413, 422)
+_TOO_LARGE = 413
+_BAD_DATA = (400, _TOO_LARGE, 422)
 _MAX_REFUSALS_IN_VAIN = 24
 
 
@@ -37,7 +38,7 @@ class Sender:
     def deliver(self, spans: Iterable[ForeignSpan]) -> int:
         """Send them all, and return how many the destination will never take.
 
-        A wrong header and a bad span both get a 400. So a span is given up only if others are taken.
+        A wrong header and a bad span both get a 400. So such a span is given up only if others are taken.
         """
         self._has_accepted, self._refusals = False, 0
         refused = sum(map(self._send_or_split, encode.in_requests(spans)))
@@ -50,6 +51,8 @@ class Sender:
         if response.is_success:
             self._has_accepted = True
             return _rejected_in(response)
+        if response.status_code == _TOO_LARGE and len(spans) == 1:
+            return 1
         self._refusals += 1
         in_vain = self._refusals > _MAX_REFUSALS_IN_VAIN and not self._has_accepted
         if response.status_code not in _BAD_DATA or in_vain:

@@ -42,7 +42,7 @@ class Filters(BaseModel):
     name: str | None = None
     status: RunStatus | None = None
     health: Health | None = None
-    finding: str | None = Field(None, description="A kind of finding, such as `loop`.")
+    finding: str | None = Field(default=None, description="A kind of finding, such as `loop`.")
     tool: str | None = None
     model: str | None = None
     tags: list[str] = []

@@ -122,7 +122,7 @@ def _token_of(connection: HTTPConnection) -> str:
 
 def _name_in(host: str) -> str:
     try:
-        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
+        return "" if set(host) & set("@/?#") else urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return ""
 

@@ -1,11 +1,11 @@
 """Request bodies, within limits of size, time and memory."""
 
 import asyncio
-import gzip
 import io
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
@@ -19,6 +19,9 @@ MAX_WAITING_BYTES = 2 * MAX_BODY_BYTES
 MAX_WAITING_REQUESTS = 64
 RETRY_AFTER = {"retry-after": "1"}
 _UPLOAD_TIMEOUT_S = 60
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_MAX_MEMBERS = 16
+"""Packed streams may be joined end to end, and millions of empty ones would hold up every sender."""
 
 
 class Uploads:
@@ -86,23 +89,17 @@ def _behind() -> HTTPException:
 def _unpacked(body: bytes, encoding: str) -> bytes:
     if encoding in ("", "identity"):
         return body
-    if encoding not in ("gzip", "deflate"):
+    if encoding not in _WINDOW_BITS:
         raise HTTPException(415, "Content-Encoding must be gzip or deflate.")
-    try:
-        if encoding == "gzip":
-            data = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
-        else:
-            data = _inflated(body)
-    except (EOFError, OSError, zlib.error):
-        raise HTTPException(400, f"The body is not valid {encoding}.") from None
-    if len(data) > MAX_BODY_BYTES:
-        raise too_large(MAX_BODY_BYTES)
-    return data
-
-
-def _inflated(body: bytes) -> bytes:
-    stream = zlib.decompressobj()
-    data = stream.decompress(body, MAX_BODY_BYTES + 1)
-    if not stream.eof and len(data) <= MAX_BODY_BYTES:
-        raise EOFError
-    return data
+    data = b""
+    for _ in range(_MAX_MEMBERS):
+        stream = zlib.decompressobj(_WINDOW_BITS[encoding])
+        with suppress(zlib.error):
+            data += stream.decompress(body, MAX_BODY_BYTES + 1 - len(data))
+        if len(data) > MAX_BODY_BYTES:
+            raise too_large(MAX_BODY_BYTES)
+        if not stream.eof:
+            raise HTTPException(400, f"The body is not valid {encoding}.")
+        if not (body := stream.unused_data):
+            return data
+    raise HTTPException(400, f"The body is over {_MAX_MEMBERS} {encoding} streams joined together.")

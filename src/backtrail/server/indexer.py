@@ -1,12 +1,16 @@
 """Keeps the store's index up to date: in the server's own process, or under load in a second one.
 
 Indexing costs as much as receiving does, and in one process the two would take turns. The second process
-ends when the load does, so an idle server stays small.
+ends when the load does, so an idle server stays small. While it is behind, it only makes runs findable, and
+it prices and diagnoses them once it has caught up.
 """
 
+import gc
 import subprocess
 import sys
 import time
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -14,10 +18,12 @@ import msgspec
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
 from backtrail.settings import Settings
+from backtrail.store.segments import events_of
 from backtrail.workspace import Workspace
 
 BURST_RUNS = 10
 """With more runs than this waiting, the server leaves them to the second process."""
+_BATCH_RUNS = 25
 _LINGER_S = 3
 _POLL_S = 0.02
 
@@ -55,21 +61,52 @@ class Indexer:
             pipe.write(dumps(self._workspace.settings))
 
 
-def _work(settings: Settings) -> None:
-    with Workspace(settings) as workspace:
-        done_at = time.monotonic()
-        while time.monotonic() - done_at < _LINGER_S:
-            before = workspace.store.pending()
+def _work(workspace: Workspace) -> None:
+    undiagnosed: deque[str] = deque()
+    busy_at = time.monotonic()
+    while time.monotonic() - busy_at < _LINGER_S:
+        if _advance(workspace, undiagnosed):
+            busy_at = time.monotonic()
+        else:
             workspace.upkeep()
-            if before and workspace.store.pending() != before:
-                done_at = time.monotonic()
-            else:
-                time.sleep(_POLL_S)
+            time.sleep(_POLL_S)
+
+
+def _advance(workspace: Workspace, undiagnosed: deque[str]) -> bool:
+    """Do a little of the most urgent work. False if none was done."""
+    waiting = workspace.store.pending()
+    pending = [run_id for run_id, _ in reversed(waiting)]
+    if len(pending) > BURST_RUNS:
+        make_findable(workspace, batch := pending[:_BATCH_RUNS])
+        undiagnosed += batch
+    else:
+        batch = pending or [undiagnosed.popleft() for _ in range(min(len(undiagnosed), BURST_RUNS))]
+        workspace.indexer.index(batch)
+    return workspace.store.pending() != waiting if pending else bool(batch)
+
+
+def make_findable(workspace: Workspace, run_ids: Sequence[str]) -> None:
+    """Index runs without their cost and findings, which any reader that comes to such a run works out."""
+    from backtrail.assemble import assemble
+    from backtrail.store.entries import entry_of
+
+    store, entries = workspace.store, []
+    utc_offset_s = store.utc_offset_s()
+    for segments in store.read(run_ids):
+        try:
+            run = assemble(events_of(segments)[0])
+        except Exception:
+            # The full reader names the fault, and lists the run as unreadable.
+            run = workspace.indexer.read(segments)
+        entries.append(entry_of(run, None, segments, 0, utc_offset_s))
+    store.index(entries)
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     try:
-        with suppress(KeyboardInterrupt):
-            _work(msgspec.json.decode(sys.stdin.buffer.read(), type=Settings))
+        settings = msgspec.json.decode(sys.stdin.buffer.read(), type=Settings)
+        with suppress(KeyboardInterrupt), Workspace(settings) as opened:
+            _work(opened)
     except BacktrailError as error:
         sys.exit(f"backtrail: {error}")

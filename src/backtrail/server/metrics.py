@@ -14,6 +14,7 @@ from backtrail.server.fleet import loss_metrics
 from backtrail.server.indexer import BURST_RUNS
 from backtrail.server.receiver import Receiver
 from backtrail.store.base import RunQuery
+from backtrail.store.queries import outdated
 from backtrail.store.tallies import tally
 from backtrail.workspace import Workspace
 
@@ -55,10 +56,12 @@ class _Metrics(Collector):
         self._uploads = uploads
 
     def collect(self) -> Iterator[Metric]:
-        if (unindexed := len(self._workspace.store.pending())) <= BURST_RUNS:
+        store = self._workspace.store
+        waiting = {*dict(store.pending()), *outdated(store, self._workspace.indexer.version)}
+        if (unindexed := len(waiting)) <= BURST_RUNS:
             unindexed = self._workspace.sync(within_s=_CATCH_UP_S)
         dimensions = [subject.dimension for subject in _SUBJECTS.values()]
-        groups = tally(self._workspace.store, RunQuery(limit=None), dimensions).groups
+        groups = tally(store, RunQuery(limit=None), dimensions).groups
         yield _runs(_busiest(groups["name"]))
         for name, subject in _SUBJECTS.items():
             yield from _of_subject(name, subject, _busiest(groups[subject.dimension]))
@@ -71,7 +74,7 @@ class _Metrics(Collector):
         yield GaugeMetricFamily(
             "backtrail_waiting_requests", "Uploads in line", self._uploads.waiting_requests
         )
-        yield GaugeMetricFamily("backtrail_unindexed_runs", "Runs that these figures still lack", unindexed)
+        yield GaugeMetricFamily("backtrail_unindexed_runs", "Runs not yet fully in these figures", unindexed)
 
 
 def _busiest(groups: dict[str, Figures]) -> dict[str, Figures]:

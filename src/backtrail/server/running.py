@@ -19,7 +19,7 @@ from backtrail.server.indexer import Indexer
 from backtrail.workspace import Workspace
 
 _GRACE_S = 5
-_UPKEEP_EVERY_S = 0.25
+_UPKEEP_EVERY_S = 0.1
 _FORWARD_EVERY_S = 1.0
 _KEEP_ALIVE_S = 75
 """Longer than senders wait between batches, so that none finds its connection closed as it writes."""

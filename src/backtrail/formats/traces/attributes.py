@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -14,6 +14,8 @@ from backtrail.jsontext import as_text
 
 Fields = tuple[tuple[tuple[str, ...], Any], ...]
 """One item of a flattened list: the path and the value of each of its fields."""
+_Item = tuple[str, int]
+"""The prefix of a flattened list, and an index in it."""
 
 _MAX_COUNT = 10**12
 _MAX_KEY_CHARS = 200
@@ -43,16 +45,49 @@ def number(value: Any) -> float | None:
     return amount if math.isfinite(amount) and 0 <= amount < _MAX_COUNT else None
 
 
-def take_numbered(attributes: Attributes) -> dict[str, list[Fields]]:
-    """The items of each flattened list, by what the list is for."""
-    items: dict[tuple[str, int], list[Any]] = defaultdict(list)
+class Numbered:
+    """Takes flattened lists out of the spans of one run.
+
+    Each call resends the prompt of the one before, and only what follows that is looked at key by key.
+    """
+
+    def __init__(self) -> None:
+        self._sent: Attributes = {}
+        self._last: _Item = ("", 0)
+
+    def take(self, attributes: Attributes) -> tuple[dict[str, list[Fields]], bool]:
+        """The items of each list by its purpose, and whether the prompt's go on from the last call's."""
+        if continues := bool(self._sent) and self._sent.items() <= attributes.items():
+            rest = dict(attributes)
+            deque(map(rest.pop, self._sent), maxlen=0)
+            items, sent = _take_items(rest)
+            prompt = [item for item in items if names.NUMBERED[item[0]] == "prompt"]
+            continues = all(prefix == self._last[0] and index > self._last[1] for prefix, index in prompt)
+        if continues:
+            attributes.clear()
+            attributes |= rest
+            self._sent |= sent
+        else:
+            items, self._sent = _take_items(attributes)
+        lists: dict[str, list[Fields]] = defaultdict(list)
+        for item in sorted(items):
+            lists[item[0]].append(tuple(items[item]))
+            if names.NUMBERED[item[0]] == "prompt":
+                self._last = item
+        return {names.NUMBERED[prefix]: fields for prefix, fields in lists.items()}, continues
+
+
+def _take_items(attributes: Attributes) -> tuple[dict[_Item, list[Any]], Attributes]:
+    """The fields of each item, and the attributes that spelled the prompt."""
+    items: dict[_Item, list[Any]] = defaultdict(list)
+    prompt = {}
     for key in list(attributes):
         if len(key) <= _MAX_KEY_CHARS and (place := _place(key)):
-            items[place[0]].append((place[1], attributes.pop(key)))
-    lists: dict[str, list[Fields]] = defaultdict(list)
-    for item in sorted(items):
-        lists[item[0]].append(tuple(items[item]))
-    return {names.NUMBERED[prefix]: fields for prefix, fields in lists.items()}
+            (item, path), value = place, attributes.pop(key)
+            items[item].append((path, value))
+            if names.NUMBERED[item[0]] == "prompt":
+                prompt[key] = value
+    return items, prompt
 
 
 def unflatten(fields: Fields) -> Any:
@@ -120,7 +155,7 @@ def _make_inclusive(metrics: dict[str, float], total: float) -> None:
 
 
 @lru_cache(maxsize=16_384)
-def _place(key: str) -> tuple[tuple[str, int], tuple[str, ...]] | None:
+def _place(key: str) -> tuple[_Item, tuple[str, ...]] | None:
     """The list and the index that a key names, and the path within that item."""
     if not (match := _NUMBERED.fullmatch(key)):
         return None

@@ -5,6 +5,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from backtrail.formats.intake import LAST_SECOND
 from backtrail.formats.traces.otlp_json import camel
 from backtrail.formats.traces.span import Attributes, ForeignSpan
 from backtrail.jsontext import as_text, dumps
@@ -98,7 +99,7 @@ class _Encoder:
         return self._object(string_value=as_text(value))
 
     def _time(self, seconds: float) -> Any:
-        return self._int64(round(seconds * 1e6) * 1000)
+        return self._int64(round(min(max(seconds, 0), LAST_SECOND) * 1e6) * 1000)
 
     def _object(self, **fields: Any) -> dict[str, Any]:
         return {self._key(name): value for name, value in fields.items() if value is not None}

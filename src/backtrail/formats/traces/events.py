@@ -98,6 +98,8 @@ class _Translator:
         failure = _take_failure(span)
         read = {"llm": self._model_call, "tool": _tool_call}.get(kind)
         labels, given, result = read(span) if read else _group(span, kind)
+        if read and (phase := names.PHASE.fullmatch(span.name)):
+            labels["phase"] = {"of": phase[1], "name": phase[2]}
         for key, factor in names.FIRST_TOKEN_MS.items():
             if key in attributes and (delay := number(attributes.pop(key))) is not None:
                 metrics["first_token_ms"] = delay * factor
@@ -195,6 +197,8 @@ def _tool_call(span: ForeignSpan) -> tuple[dict[str, Any], Any, Any]:
     name = take_text(attributes, names.TOOL_NAME) or span.name.removeprefix("execute_tool ")
     call_id = take_text(attributes, names.TOOL_CALL_ID)
     given, result = _take_value(attributes, names.TOOL_INPUT), _take_value(attributes, names.TOOL_OUTPUT)
+    if phase := names.PHASE.fullmatch(name):
+        name, given = phase[1].rpartition(".")[2], given or _take_value(attributes, ("tool.parameters",))
     match result:
         case {"kwargs": {"tool_call_id": str()} as message} | {"data": {"tool_call_id": str()} as message}:
             call_id, result = call_id or message["tool_call_id"], embedded(message.get("content"))

@@ -1,11 +1,10 @@
 """Langfuse's downloads and API responses: a trace with its observations, or observations alone."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from backtrail.formats.intake import Intake, received_id, safe_id
+from backtrail.formats.intake import Intake, received_id, safe_id, seconds_of
 from backtrail.formats.limits import embedded
 from backtrail.formats.traces import names
 from backtrail.formats.traces.events import from_spans
@@ -87,7 +86,7 @@ def _span(observation: _Observation, trace: _Trace) -> ForeignSpan:
     attributes = _object(metadata.pop("attributes", None))
     resource = _object(metadata.pop("resourceAttributes", None))
     scope = _object(metadata.pop("scope", None)).get("name", "")
-    started_at = _seconds(observation.start_time)
+    started_at = seconds_of(observation.start_time)
     stated = {
         "type": observation.type.lower(),
         "input": _content(observation.input),
@@ -102,7 +101,7 @@ def _span(observation: _Observation, trace: _Trace) -> ForeignSpan:
     }
     attributes |= {f"langfuse.observation.{key}": value for key, value in stated.items() if value}
     if observation.completion_start_time:
-        delay = _seconds(observation.completion_start_time) - started_at
+        delay = seconds_of(observation.completion_start_time) - started_at
         attributes["gen_ai.response.time_to_first_chunk"] = delay
     if not (trace_id := observation.trace_id or trace.id):
         raise ValueError("it belongs to no trace")
@@ -114,7 +113,7 @@ def _span(observation: _Observation, trace: _Trace) -> ForeignSpan:
         name=observation.name or observation.type.lower(),
         started_at=started_at,
         # Observations that are logged in one call never get an end.
-        ended_at=_seconds(observation.end_time) if observation.end_time else started_at,
+        ended_at=seconds_of(observation.end_time) if observation.end_time else started_at,
         attributes=attributes,
         resource=resource,
         scope=str(scope),
@@ -168,8 +167,3 @@ def _content(value: Any) -> Any:
 def _object(value: Any) -> Attributes:
     value = embedded(value)
     return value if isinstance(value, dict) else {"value": value} if value else {}
-
-
-def _seconds(text: str) -> float:
-    moment = datetime.fromisoformat(text)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

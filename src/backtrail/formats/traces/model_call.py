@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from backtrail.formats.limits import embedded
 from backtrail.formats.messages import as_one, read_calls, read_messages, read_system, read_tools
 from backtrail.formats.traces import names
-from backtrail.formats.traces.attributes import Fields, take, take_numbered, take_text, unflatten
+from backtrail.formats.traces.attributes import Fields, Numbered, take, take_text, unflatten
 from backtrail.formats.traces.span import Attributes, ForeignSpan, Moment
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Reply, ToolSchema
@@ -22,17 +22,18 @@ class ModelCall(NamedTuple):
 
 class CallReader:
     def __init__(self) -> None:
-        self._seen: dict[Fields, list[Message]] = {}
-        """Each call resends the messages of the one before."""
+        self._numbered = Numbered()
+        self._sent: list[Message] = []
 
     def read(self, span: ForeignSpan) -> ModelCall:
         attributes = span.attributes
-        numbered = take_numbered(attributes)
+        numbered, continues = self._numbered.take(attributes)
         request, response = _take_content(attributes, names.PROMPT), _take_content(attributes, names.REPLY)
         params = _take_params(attributes)
         told, answered = _take_message_events(span)
 
-        messages = [message for item in numbered.get("prompt", ()) for message in self._flattened(item)]
+        new = [message for item in numbered.get("prompt", ()) for message in _read_flattened(item)]
+        messages = self._sent = self._sent + new if continues else new
         # An SDK that runs out of room drops attributes, and then the one whole value tells more.
         if not messages or span.dropped_attributes:
             request = embedded(request)
@@ -41,7 +42,7 @@ class CallReader:
         if system and not (messages and messages[0].role == "system"):
             messages = system + messages
 
-        said = [message for item in numbered.get("reply", ()) for message in self._flattened(item)]
+        said = [message for item in numbered.get("reply", ()) for message in _read_flattened(item)]
         tools = [unflatten(item) for item in numbered.get("tools", ())] or take(attributes, names.TOOLS)
         tools = tools or params.get("tools") or _field(request, "tools") or _field(request, "config", "tools")
         if model := params.get("model") or _field(request, "model"):
@@ -50,14 +51,6 @@ class CallReader:
         reply = _reply(attributes, said, answered or response, next(reasons, None))
         reply.model = reply.model or params.get("model")
         return ModelCall(params, messages, list(read_tools(tools)), reply)
-
-    def _flattened(self, item: Fields) -> list[Message]:
-        try:
-            if (messages := self._seen.get(item)) is None:
-                messages = self._seen[item] = _read_flattened(item)
-        except TypeError:  # A list among the values cannot be hashed.
-            return _read_flattened(item)
-        return messages
 
 
 def message_of(moment: Moment) -> dict[str, Any]:

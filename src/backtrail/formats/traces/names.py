@@ -4,6 +4,8 @@ The dialects are OpenTelemetry GenAI (`gen_ai.`), OpenInference (`llm.`, `input.
 (`traceloop.`), Vercel AI (`ai.`), MLflow, Langfuse, Logfire, Pydantic AI, and Google's ADK (`gcp.`).
 """
 
+import re
+
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(text.split())
@@ -42,6 +44,8 @@ IMPLIED_KINDS = {
     "request_data": "llm",
 }
 """For a span that states no kind, by an attribute that it has."""
+PHASE = re.compile(r"((?:tool|backend)\.[\w.]+)\.(start|success|error|finish)-[0-9]+")
+"""BeeAI writes a span for each phase of a call, and says so in its name."""
 
 INPUT = _names("""
     langfuse.observation.input input.value traceloop.entity.input mlflow.spanInputs ai.prompt
@@ -66,6 +70,7 @@ TOOL_OUTPUT = (
 
 MODEL = _names("""
     gen_ai.request.model langfuse.observation.model.name llm.model_name ai.model.id mlflow.llm.model
+    embedding.model_name
 """)
 RESPONSE_MODEL = _names("gen_ai.response.model ai.response.model")
 RESPONSE_ID = _names("gen_ai.response.id ai.response.id")
@@ -116,7 +121,7 @@ WRAPPER_KEYS = frozenset(_names("message message_content tool_call tool"))
 USAGE = {
     "input_tokens": _names("""
         gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens llm.token_count.prompt ai.usage.inputTokens
-        ai.usage.promptTokens
+        ai.usage.promptTokens ai.usage.tokens
     """),
     "output_tokens": _names("""
         gen_ai.usage.output_tokens gen_ai.usage.completion_tokens llm.token_count.completion

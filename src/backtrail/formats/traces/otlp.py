@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from backtrail.formats.intake import Intake, digest
+from backtrail.formats.intake import LAST_SECOND, Intake, digest
 from backtrail.formats.limits import embedded
 from backtrail.formats.traces import names, otlp_json
 from backtrail.formats.traces.events import from_logs, from_spans
@@ -15,7 +15,6 @@ from backtrail.model.events import Event
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _PARENT_IS_REMOTE = 0x200
-_MAX_NANOSECONDS = 2**64
 _GEN_AI_EVENTS = {*names.MESSAGE_EVENTS, *names.DETAILS_EVENTS, names.CHOICE_EVENT, names.SCORE_EVENT}
 
 
@@ -135,7 +134,7 @@ def _id(value: bytes | str, size: int) -> str:
 
 
 def _seconds(nanoseconds: int) -> float:
-    return nanoseconds / 1e9 if 0 <= nanoseconds < _MAX_NANOSECONDS else 0
+    return nanoseconds / 1e9 if 0 <= nanoseconds < LAST_SECOND * 10**9 else 0
 
 
 def _attributes(pairs: Iterable[Any]) -> Attributes:
@@ -151,5 +150,13 @@ def _value(holder: Any) -> Any:
     if field == "kvlist_value":
         return _attributes(value.values)
     if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return _as_text(value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_text(data: bytes) -> str:
+    """Text stays readable, since redaction cannot see into base64."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return base64.b64encode(data).decode()

@@ -1,8 +1,11 @@
 """OTLP's JSON encoding. The fields are named as protobuf's classes name them, so one reader serves both."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+
+from backtrail.formats.limits import check_depth, parse_json
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -16,7 +19,7 @@ class _Value(_Message):
     double_value: float | None = None
     array_value: "_Array | None" = None
     kvlist_value: "_Pairs | None" = None
-    bytes_value: str | None = None
+    bytes_value: bytes | None = None
 
     def WhichOneof(self, _: str) -> str | None:
         return next((field for field in self.__struct_fields__ if getattr(self, field) is not None), None)
@@ -91,6 +94,18 @@ class _Resource(_Message):
 class Request(_Message):
     resource_spans: list[_Resource] = []
     resource_logs: list[_Resource] = []
+
+
+_decode_directly = msgspec.json.Decoder(Request, strict=False).decode
+
+
+def parse(data: bytes) -> Request:
+    """What keeps to the specification is read in one step, in half the memory."""
+    check_depth(data)
+    with suppress(ValueError):
+        if (request := _decode_directly(data)).resource_spans or request.resource_logs:
+            return request
+    return decode(parse_json(data))
 
 
 def decode(document: Any) -> Request:

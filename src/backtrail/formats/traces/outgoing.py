@@ -27,7 +27,9 @@ def spans_of(
 ) -> Iterator[ForeignSpan]:
     """The spans of the run itself, its groups, its steps and its scores, as far as each is `wanted`."""
     writer = _Writer(run)
-    parts: list[Run | Span | Step] = [*[run] * writer.needs_root, *run.spans, *run.steps]
+    # Nothing says that an unanswered call ran or failed. The model's request for it is in the reply.
+    steps = [step for step in run.steps if not (step.inferred and step.status == "cancelled")]
+    parts: list[Run | Span | Step] = [*[run] * writer.needs_root, *run.spans, *steps]
     for part in parts:
         is_root = part is run or part.id == writer.root_id
         if wanted(run if is_root else part):
@@ -75,7 +77,8 @@ class _Writer:
         else:
             name, fields = _group(part) if isinstance(part, Span) else _step(part)
             parent_id = part.parent_id if part.parent_id in self._ids else self.root_id
-            fields = part.attrs.get("attributes", {}) | fields
+            if isinstance(kept := part.attrs.get("attributes"), dict):
+                fields = kept | fields
             span = self._new(part.id, None if part.id == self.root_id else parent_id, name, fields)
             span.started_at = part.started_at or self._moment_of(part.number if isinstance(part, Step) else 0)
             unfinished = part.status == "running" and part.started_at
