@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _FORMAT = 1
 _DAY_S = 86_400
 _MAX_NAME_CHARS = 200
+_PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
@@ -73,12 +74,12 @@ def spellings(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def look_up(home: Path, names: tuple[str, ...], host: str) -> Listing:
+def look_up(home: Path, names: tuple[str, ...], host: str, protocol: str) -> Listing:
     """The listing of the first of `names` that has one."""
-    path = home / "prices" / xxh3_64_hexdigest(repr((list_version(), names, host)).encode())
+    path = home / "prices" / xxh3_64_hexdigest(repr((list_version(), names, host, protocol)).encode())
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=Listing)
-    model = _find(names, host)
+    model = _find(names, host, protocol)
     listing = listing_of(model) if model else Listing()
     # Reading makes no data folder. A torn file does not decode, and is written again.
     with suppress(OSError):
@@ -96,13 +97,13 @@ def listing_of(model: "ModelInfo") -> Listing:
     return Listing(model.context_window, [tariff for tariff in tariffs if tariff])
 
 
-def _find(names: tuple[str, ...], host: str) -> "ModelInfo | None":
+def _find(names: tuple[str, ...], host: str, protocol: str) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot = get_snapshot()
     for name in names:
         forms = spellings(name)
-        # The host says who bills the call. Failing that a prefix may, and failing that the name itself.
+        # The host says who bills the call. Failing that a prefix may, then the name, then the protocol.
         attempts: list[tuple[str, str | None, str | None]] = [
             *((form, None, f"https://{host}/") for form in forms if host),
             *(
@@ -110,6 +111,7 @@ def _find(names: tuple[str, ...], host: str) -> "ModelInfo | None":
                 for provider, form in zip(re.split("[/:]", name), forms[1:], strict=False)
             ),
             *((form, None, None) for form in forms),
+            *((name, provider, None) for start, provider in _PROVIDERS.items() if protocol.startswith(start)),
         ]
         for form, provider_id, url in attempts:
             with suppress(LookupError):

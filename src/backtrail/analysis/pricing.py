@@ -44,7 +44,8 @@ def _price_step(step: Step, settings: Settings) -> None:
     names, usage = _names(step), step.usage
     price, window = _configured(settings.prices, names), _configured(settings.context_windows, names)
     if price is None or window is None:
-        listing = look_up(settings.home_path, names, str(step.attrs.get("host", "")))
+        host, protocol = str(step.attrs.get("host", "")), str(step.attrs.get("protocol", ""))
+        listing = look_up(settings.home_path, names, host, protocol)
         window = window or listing.context_window
     if window:
         step.attrs["context_window"] = window

@@ -1,8 +1,10 @@
 """`load` and `runs`."""
 
 import os
+from datetime import datetime
 from typing import Any
 
+from backtrail.model.moments import parse_moment
 from backtrail.model.run import Run
 from backtrail.record import process
 from backtrail.settings import load_settings
@@ -17,7 +19,16 @@ def load(ref: str | os.PathLike[str] = "last") -> Run:
 
 
 def runs(**filters: Any) -> list[RunSummary]:
-    """Summaries, newest first. Filters: `name`, `status`, `tags`, `session_id`, `since`, `limit` and more."""
+    """Summaries, newest first: the latest 50, unless `limit` is another number or `None`.
+
+    The filters are the fields of `RunQuery`: `name`, `status`, `tags`, `session_id`, `finding` and more.
+    `since` and `until` take a `datetime`, seconds since the epoch, or text such as `"2h"` or `"yesterday"`.
+    """
+    for bound in ("since", "until"):
+        if isinstance(moment := filters.get(bound), datetime):
+            filters[bound] = moment.timestamp()
+        elif isinstance(moment, str):
+            filters[bound] = parse_moment(moment, datetime.now(), end=bound == "until")
     with _workspace() as workspace:
         return workspace.summaries(RunQuery(**filters))
 

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from backtrail.cli.common import say
 from backtrail.errors import BacktrailError
 
 if TYPE_CHECKING:
     from backtrail.workspace.indexing import Progress
+
+_MANY = 5000
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
@@ -24,7 +27,10 @@ def showing(description: str) -> Iterator["Progress"]:
 
         def report(done: int, total: int) -> None:
             nonlocal advance, shown
-            if done and sys.stderr.isatty():
+            if not sys.stderr.isatty():
+                if total > _MANY and not done:
+                    say(f"{description} {total:,} runs. If this is stopped, it goes on from there next time.")
+            elif done:
                 from backtrail.terminal.progress import progress
 
                 advance = advance or stack.enter_context(progress(description, total))

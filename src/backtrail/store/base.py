@@ -1,7 +1,9 @@
 """What goes into a store, and what comes out of it."""
 
+import errno
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
@@ -18,6 +20,11 @@ class StoreUnavailableError(BacktrailError):
 
 class StoreUnwritableError(StoreUnavailableError):
     """What is stored can still be read."""
+
+    @classmethod
+    def from_os_error(cls, path: Path, error: OSError) -> Self:
+        read_only = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        return cls(f"Cannot write to {path}: {'the folder is read-only' if read_only else error.strerror}.")
 
 
 class Segment(msgspec.Struct):

@@ -123,7 +123,7 @@ class Store(ABC):
 
     @abstractmethod
     def tallied(self) -> tuple[Sql, Sql | None]:
-        """A condition for the rows of `tallies` that are true now, and one for the runs that they leave out."""
+        """A condition for the rows of `tallies` that are true now, and one for the runs that they omit."""
 
     @abstractmethod
     def query(self, sql: str) -> Table:

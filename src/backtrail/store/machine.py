@@ -19,7 +19,7 @@ def machine_id(home: Path, *, create: bool) -> str:
             make_home(home)
             (draft / draft.name).mkdir(parents=True)
         except OSError as error:
-            raise StoreUnwritableError(f"Cannot write to {home}: {error.strerror}.") from None
+            raise StoreUnwritableError.from_os_error(home, error) from None
         try:
             draft.rename(folder)
         except OSError:

@@ -82,8 +82,11 @@ def ids_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
 
 def outdated(store: Store, version: int) -> list[str]:
     """The runs that were indexed with other prices, settings or rules, newest first."""
-    # Two ranges, since `!=` uses no index.
-    rows = select(store, "runs.time, runs.id", Sql("(runs.version < ? OR runs.version > ?)", [version] * 2))
+    # Two ranges, since `!=` uses no index. The first look is the quick one, and mostly finds none.
+    differs = Sql("(runs.version < ? OR runs.version > ?)", [version] * 2)
+    if not store.rows(f"SELECT 1 FROM run_rows AS runs WHERE {differs.text} LIMIT 1", differs.params):
+        return []
+    rows = select(store, "runs.time, runs.id", differs)
     return [run_id for _, run_id in sorted(rows, reverse=True)]
 
 
@@ -128,6 +131,8 @@ def _as_listed(row: tuple[Any, ...]) -> Listed:
 
 
 def _start_of_recent(store: Store, query: RunQuery) -> float | None:
-    sql = f"SELECT time FROM run_rows WHERE time >= ? AND time < ? ORDER BY time DESC LIMIT 1 OFFSET {_RECENT_RUNS}"
-    rows = store.rows(sql, (query.since or 0, _EVERYTHING if query.until is None else query.until))
+    sql = "SELECT time FROM run_rows WHERE time >= ? AND time < ? ORDER BY time DESC LIMIT 1 OFFSET ?"
+    rows = store.rows(
+        sql, (query.since or 0, _EVERYTHING if query.until is None else query.until, _RECENT_RUNS)
+    )
     return rows[0][0] if rows else None

@@ -2,56 +2,48 @@
 
 import math
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from xxhash import xxh3_64_hexdigest
 
 from backtrail.errors import BacktrailError
+from backtrail.jsontext import dumps
 from backtrail.model.events import Event, encode_events
 from backtrail.model.findings import Diagnosis
-from backtrail.model.run import REHEARSALS, Run
+from backtrail.model.run import Run
 from backtrail.settings import Settings
 from backtrail.store import folding, open_store, queries
-from backtrail.store.base import (
-    Added,
-    Changes,
-    RunQuery,
-    RunSummary,
-    Segment,
-    SessionSummary,
-)
+from backtrail.store.base import Added, Changes, RunQuery, RunSummary, Segment, SessionSummary
 from backtrail.store.interface import Store, Table
 from backtrail.store.machine import machine_id
-from backtrail.store.segments import (
-    ANNOTATIONS,
-    Stored,
-    events_of,
-    from_events,
-    from_journal,
-    key_of,
-    keys_in,
-)
+from backtrail.store.segments import ANNOTATIONS, events_of, from_events, from_journal, key_of, keys_in
 from backtrail.workspace.building import build, read_events
-from backtrail.workspace.indexing import BATCH_RUNS, Indexer, Progress
+from backtrail.workspace.indexing import Indexer, Progress
+from backtrail.workspace.lookup import UNSTORED, Lookup, RunNotFoundError
 from backtrail.workspace.notices import Notices, say
 from backtrail.workspace.typed import TypedValues
 
 if TYPE_CHECKING:
     from backtrail.analysis.stats_model import Grouping, Stats
+    from backtrail.record.content import Content
     from backtrail.workspace.search import Hit
 
+__all__ = ["RunNotFoundError", "Workspace"]
+
 _CHANGES_BYTES = 8 * 2**20
-_UNSTORED = "unstored"
-"""In place of the data folder's id, on segments that are read straight from its journals."""
 _UPKEEP_S = 10
 
 
-class RunNotFoundError(BacktrailError):
-    """No stored run has that id."""
+class _Opened(NamedTuple):
+    store: Store
+    indexer: Indexer
+    lookup: Lookup
 
 
 class Workspace:
@@ -67,7 +59,7 @@ class Workspace:
         self._notices = Notices(warn)
         self._warn = self._notices.warn
         self.typed = TypedValues(settings)
-        self._opened: tuple[Store, Indexer] | None = None
+        self._opened: _Opened | None = None
         self._opening = threading.Lock()
         self._adding = threading.Lock()
 
@@ -81,16 +73,16 @@ class Workspace:
         """Let go of the store. Using the workspace again opens it again."""
         with self._opening:
             if self._opened:
-                self._opened[0].close()
+                self._opened.store.close()
             self._opened = None
 
     @property
     def store(self) -> Store:
-        return self._open()[0]
+        return self._open().store
 
     @property
     def indexer(self) -> Indexer:
-        return self._open()[1]
+        return self._open().indexer
 
     # One run
 
@@ -114,16 +106,14 @@ class Workspace:
         return self.build(self.events(run_id))
 
     def events(self, run_id: str) -> list[Event]:
-        if not (events := read_events(self._segments(run_id), self._warn)):
+        if not (events := read_events(self._open().lookup.segments(run_id), self._warn)):
             raise RunNotFoundError(f"No run has the id {run_id}.")
         return events
 
     def version(self, run_id: str) -> int:
         """A number that changes whenever the run's events do. No body is read for it."""
-        unstored, stored = self._fold_run(run_id), self.store.outline([run_id])
-        if not (places := {(s.source, s.offset, s.end, s.seq) for s in (*unstored, *stored)}):
-            raise RunNotFoundError(f"No run has the id {run_id}.")
-        return hash(frozenset(places))
+        segments = self._open().lookup.segments(run_id, lines=False)
+        return hash(frozenset((s.source, s.offset, s.end, s.seq) for s in segments))
 
     def build(self, events: Sequence[Event]) -> Run:
         """The priced run that some events tell of, whether or not they are stored."""
@@ -131,28 +121,13 @@ class Workspace:
 
     def resolve(self, ref: str) -> str:
         """The id of the stored run that a prefix, `last` or `last~N` names."""
-        if last := re.fullmatch(r"last(?:~(\d{1,9}))?", ref.strip().lower()):
-            ids = self._latest(int(last[1] or 0) + 1)[int(last[1] or 0) :]
-        else:
-            ids = self._with_prefix(ref.strip()) or self._with_prefix(ref.strip().lower())
-        if not ids:
-            raise RunNotFoundError(f"No run or file matches {ref}. List the runs with `backtrail ls`.")
-        if len(ids) > 1:
-            raise BacktrailError(
-                f"{ref} is the start of several runs: {', '.join(ids)}. Type more of the id."
-            )
-        return ids[0]
+        return self._open().lookup.resolve(ref)
 
     def diagnose(self, run: Run) -> Diagnosis:
         """The run's findings, judged against the earlier runs of the same agent."""
         from backtrail.analysis.diagnose import diagnose
 
-        if run.started_at is None:
-            return diagnose(run, self.settings, None)
-        with self._notices.as_far_as_possible():
-            earlier = [id for id, at in self.store.pending() if at < run.started_at and id != run.id]
-            self.indexer.index_pending(earlier[:BATCH_RUNS][::-1])
-        return diagnose(run, self.settings, self.indexer.usual(run))
+        return diagnose(run, self.settings, self.indexer.usual(run) if run.started_at else None)
 
     def recorded_here(self, run: Run) -> bool:
         """Whether this data folder's own journals hold every event of `run`, annotations aside.
@@ -160,11 +135,11 @@ class Workspace:
         It rests on how the events arrived, so no label and no borrowed id can make it true.
         """
         try:
-            segments = self._segments(run.id)
+            segments = self._open().lookup.segments(run.id)
         except RunNotFoundError:
             return False
-        machine = machine_id(self._home, create=False) or _UNSTORED
-        if not (own := [segment for segment in segments if segment.machine in (machine, _UNSTORED)]):
+        machine = machine_id(self._home, create=False) or UNSTORED
+        if not (own := [segment for segment in segments if segment.machine in (machine, UNSTORED)]):
             return False
         recorded = set(encode_events(events_of(own)[0]).splitlines())
         claimed = [event for event in run.events if event.type not in ANNOTATIONS]
@@ -179,7 +154,7 @@ class Workspace:
     def sessions(self, query: RunQuery, *, within_s: float = 2) -> list[SessionSummary]:
         """The sessions of the matching runs, the last active first. The limit counts sessions."""
         self.sync(within_s=within_s)
-        return queries.sessions(self.store, self.typed.query(self.store, query))
+        return queries.sessions(self.store, self._as_stored(query))
 
     def search(self, text: str, query: RunQuery) -> "list[Hit]":
         """The matching runs that hold every word and quoted phrase of `text`, newest first."""
@@ -205,7 +180,7 @@ class Workspace:
 
         objectives = [parse_slo(text) for text in (self.settings.slos if slos is None else slos)]
         unindexed = self.sync(within_s=within_s)
-        stats = statistics(self.store, self.typed.query(self.store, query), by, objectives, drift)
+        stats = statistics(self.store, self._as_stored(query), by, objectives, drift)
         stats.unindexed_runs = unindexed
         return stats
 
@@ -249,14 +224,10 @@ class Workspace:
         span_id: str | None = None,
     ) -> None:
         """Add an event to a stored run: a `score`, a `pin`, a `bisect.result`. It is redacted here."""
-        from backtrail.jsontext import dumps
-        from backtrail.record.content import Content
-
         events = self.events(run_id)
         root = next((event for event in events if event.type == "run.start"), events[0])
-        content = Content(self.settings)
         event = Event(time.time(), run_id, root.trace_id, span_id or root.span_id, None, type)
-        event.attrs, event.body = content.labels(attrs or {}), content.keep(dumps(body))
+        event.attrs, event.body = self._content.labels(attrs or {}), self._content.keep(dumps(body))
         self.store.append([from_events({key_of(event): event}, machine_id(self._home, create=True))])
 
     def changes(self, destination: str, limit: int = 200) -> Changes:
@@ -304,58 +275,29 @@ class Workspace:
         """Fold the journals, and give `query` in the store's own terms."""
         with self._notices.as_far_as_possible():
             self.fold()
-        # New rules can give any run a finding. Most stores are quickly gone through, and the rest in time.
-        if query.finding or query.health or query.user_id:
-            self.sync(within_s=0.1)
-        return self.typed.query(self.store, query)
+        # New rules can give any run a finding, and a list must not wait for the whole store.
+        if (query.finding or query.health) and self.sync(within_s=0.1):
+            self._warn("some older runs have yet to be diagnosed. `backtrail stats` brings all up to date.")
+        return self._as_stored(query)
 
-    def _open(self) -> tuple[Store, Indexer]:
+    def _as_stored(self, query: RunQuery) -> RunQuery:
+        return self.typed.query(query, lambda probe: bool(self.indexer.prepare_page(probe)))
+
+    def _open(self) -> _Opened:
         with self._opening:
             if self._opened is None:
                 store = open_store(self.settings)
-                self._opened = store, Indexer(store, self.settings, self._notices)
+                indexer = Indexer(store, self.settings, self._notices)
+                self._opened = _Opened(store, indexer, Lookup(self._home, store, self._notices))
             return self._opened
 
-    def _fold_run(self, run_id: str) -> list[Stored]:
-        """Fold one run's journals. If the store cannot take them, return their segments instead."""
-        journals = folding.list_journals(self._home, f"{run_id}.")
-        with self._notices.as_far_as_possible():
-            self.fold(journals)
-            return []
-        segments = (s for journal in journals for s in folding.read_journal(journal, 0, self._warn, []))
-        return [from_journal(segment, _UNSTORED) for segment in segments]
+    @cached_property
+    def _content(self) -> "Content":
+        from backtrail.record.content import Content
 
-    def _segments(self, run_id: str) -> list[Stored]:
-        segments = self._fold_run(run_id) + next(self.store.read([run_id]), [])
-        if not segments:
-            raise RunNotFoundError(f"No run has the id {run_id}.")
-        return segments
-
-    def _with_prefix(self, prefix: str) -> list[str]:
-        if not prefix:
-            return []
-        journals = {journal.run_id for journal in folding.list_journals(self._home, prefix)}
-        ids = sorted(journals.union(queries.ids_with_prefix(self.store, prefix, limit=6)))
-        return [prefix] if prefix in ids else ids[:6]
-
-    def _latest(self, count: int) -> list[str]:
-        """The ids of the newest runs. Of a pending one, only the origin and the start are looked up."""
-        with self._notices.as_far_as_possible():
-            self.fold()
-        times = dict(queries.newest(self.store, "runs.id, runs.time", RunQuery(limit=count)))
-        latest = sorted(((at, run_id) for run_id, at in times.items()), reverse=True)
-        for run_id, no_later in self.store.pending():
-            if len(latest) >= count and no_later < latest[count - 1][0]:
-                break
-            for segments in self.store.read([run_id] * (run_id not in times)):
-                starts = (event for event in events_of(segments)[0] if event.type == "run.start")
-                if not any(start.attrs.get("origin") in REHEARSALS for start in starts):
-                    latest = sorted([*latest, (min(s.time for s in segments), run_id)], reverse=True)
-        return [run_id for _, run_id in latest[:count]]
+        return Content(self.settings)
 
 
 def _cursor(destination: str) -> str:
-    from xxhash import xxh3_64_hexdigest
-
     # An address can hold a credential.
     return f"cursor {xxh3_64_hexdigest(destination.encode())}"

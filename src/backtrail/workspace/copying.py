@@ -6,6 +6,7 @@ from backtrail.store.machine import machine_id
 from backtrail.store.tallies import Cell
 from backtrail.workspace import Workspace
 from backtrail.workspace.indexing import Progress
+from backtrail.workspace.tombstones import KEY_PREFIX
 
 _BATCH_SEGMENTS = 2000
 _BATCH_BYTES = 32 * 2**20
@@ -19,12 +20,14 @@ def copy_store(source: Workspace, target: Workspace, progress: Progress) -> int:
     store = target.store
     assert isinstance(store, ClickHouseStore)
     cursor = f"copied from {machine_id(source.settings.home_path, create=True)}"
-    if (position := store.state(cursor)) is None:
+    if not (position := store.state(cursor)):
         if not store.size_bytes():
             store.set_state("utc_offset_s", str(source.store.utc_offset_s()))
         # Only now: a run that is pruned from the source later has been copied, and counts as itself.
         cells = source.store.rows(f"SELECT {', '.join(Cell._fields)} FROM history")
         store.add_history(cursor, [Cell(*cell) for cell in cells])
+    for key, erased in source.store.rows("SELECT key, value FROM state WHERE key LIKE ?", [f"{KEY_PREFIX}%"]):
+        store.set_state(key, erased)
     seq = int(position or 0)
     ((total,),) = source.store.rows("SELECT count(*) FROM segments WHERE seq > ?", [seq])
     done, run_ids = 0, set[str]()

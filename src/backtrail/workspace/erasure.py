@@ -9,6 +9,7 @@ from backtrail.store.base import RunSummary
 from backtrail.store.interface import Store
 from backtrail.workspace import RunNotFoundError, Workspace
 from backtrail.workspace.indexing import batches
+from backtrail.workspace.tombstones import mark_erased
 
 _BATCH_RUNS = 1000
 _UNSCRUBBED = "unscrubbed"
@@ -56,8 +57,9 @@ def erase(workspace: Workspace, run_ids: Sequence[str]) -> None:
     journals = [j for j in folding.list_journals(workspace.settings.home_path) if j.run_id in chosen]
     if live := next((journal for journal in journals if journal.is_live), None):
         raise BacktrailError(
-            f"Run {live.run_id} is still being recorded, so nothing was removed. Let it end or stop its program."
+            f"Run {live.run_id} is still being recorded, so nothing was removed. Stop its program first."
         )
+    mark_erased(store, run_ids)
     store.set_state(_UNSCRUBBED, "1")
     for journal in journals:
         journal.path.unlink(missing_ok=True)

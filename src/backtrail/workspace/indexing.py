@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh32_intdigest
@@ -96,13 +95,14 @@ class Indexer:
 
     def _page_with_pending(self, query: RunQuery, words: AnyWords) -> list[queries.Listed]:
         pending = self._store.pending()
-        for start in count(0, BATCH_RUNS):
-            self.index_pending([run_id for run_id, _ in reversed(pending[start : start + BATCH_RUNS])])
+        while True:
             page = queries.listed(self._store, query, words)
             oldest = page[-1].time if page and len(page) == query.limit else query.since or -math.inf
-            if start + BATCH_RUNS >= len(pending) or pending[start + BATCH_RUNS][1] < oldest:
-                break
-        return page
+            # A few are all taken, since one of them may turn out to have moved off the page.
+            if not pending or (len(pending) > BATCH_RUNS and pending[0][1] < oldest):
+                return page
+            self.index_pending([run_id for run_id, _ in reversed(pending[:BATCH_RUNS])])
+            del pending[:BATCH_RUNS]
 
     def index_pending(self, run_ids: Sequence[str]) -> None:
         """Index those of the runs that nobody else has meanwhile."""
@@ -149,6 +149,16 @@ class Indexer:
 
     def usual(self, run: Run) -> Usual | None:
         """What the agent's runs were like before this one."""
+        before = run.started_at or 0
+        if pending := [(id, at) for id, at in self._store.pending() if at < before and id != run.id]:
+            # Of a backlog, only the latest runs are indexed, and only the first time.
+            edge = queries.newest(
+                self._store, "runs.time", RunQuery(until=before, offset=BATCH_RUNS - 1, limit=1)
+            )
+            with self._notices.as_far_as_possible():
+                self.index_pending(
+                    [id for id, at in reversed(pending[:BATCH_RUNS]) if not edge or at > edge[0][0]]
+                )
         return _usual(self._earlier(run))
 
     def _earlier(self, run: Run) -> list[tuple[Any, ...]]:

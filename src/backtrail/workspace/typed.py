@@ -1,15 +1,14 @@
 """Maps what a user types to what the store holds, where the redactor has put a stand-in in its place."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from backtrail.settings import Settings
-from backtrail.store import queries
 from backtrail.store.base import RunQuery
-from backtrail.store.interface import Store
 
 if TYPE_CHECKING:
     from backtrail.redact import Redactor
@@ -30,15 +29,11 @@ class TypedValues:
             return [value]
         return list(dict.fromkeys([value, self.redacted(value), *self._redactor.stand_ins_for(value)]))
 
-    def query(self, store: Store, query: RunQuery) -> RunQuery:
-        """`query`, with its user and its session in the form in which the store has them."""
+    def query(self, query: RunQuery, matches: Callable[[RunQuery], bool]) -> RunQuery:
+        """`query`, with its user and its session in the first form that `matches` any run."""
         for field in ("user_id", "session_id"):
             if (value := getattr(query, field)) and len(forms := self.forms(value)) > 1:
-                stored = (
-                    form
-                    for form in forms
-                    if queries.listed(store, replace(RunQuery(limit=1), **{field: form}))
-                )
+                stored = (form for form in forms if matches(replace(RunQuery(limit=1), **{field: form})))
                 query = replace(query, **{field: next(stored, self.redacted(value))})
         return query
 

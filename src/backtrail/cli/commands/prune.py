@@ -30,14 +30,13 @@ def command(dry_run: bool, yes: bool, as_json: bool, **policy: float | None) -> 
             click.echo(describe_plan(result, workspace.settings), err=as_json)
         if not dry_run:
             if has_work and not (yes or confirm("Go ahead?")):
-                return say("nothing was changed.")
+                say("nothing was changed.")
+                return
             with showing("pruning") as progress:
                 result = retention.prune(workspace, result, progress)
             if has_work and not as_json:
                 click.echo(describe_outcome(result))
             if (cap := workspace.settings.max_store_mb) and (result.bytes_after or 0) > cap * 2**20:
-                say(
-                    f"the store is still over {cap:,} MB. What is left is kept by rule: `backtrail rm` removes it."
-                )
+                say(f"the store is still over {cap:,} MB, in runs that only `backtrail rm` removes.")
     if as_json:
         print_json({"dry_run": dry_run, **to_builtins(result)})

@@ -62,7 +62,8 @@ class ClickHouseStore(Store):
     def stored_after(self, seq: int, limit: int, max_bytes: int) -> list[Stored]:
         settled = f"toUnixTimestamp64Nano(now64(9)) - {0 if self._db.in_process else _SETTLE_S * 10**9}"
         rows = self.rows(
-            f"SELECT seq, stop - start, run_id FROM segments WHERE seq > ? AND seq < {settled} ORDER BY seq LIMIT ?",
+            f"SELECT seq, stop - start, run_id FROM segments WHERE seq > ? AND seq < {settled} "
+            "ORDER BY seq LIMIT ?",
             [seq, limit],
         )
         sizes = accumulate((size for _, size, _ in rows), initial=0)
@@ -91,10 +92,7 @@ class ClickHouseStore(Store):
         self._db.insert("run_rows", list(rows[0]), [list(row.values()) for row in rows])
         run_ids = {entry.row["id"] for entry in entries}
         self._hide_moved(run_ids)
-        stored = self.among("run_id", run_ids)
-        if erased := run_ids.difference(
-            id for (id,) in self.rows(f"SELECT run_id FROM segments WHERE {stored.text}", stored.params)
-        ):
+        if erased := run_ids.difference(segment.run_id for segment in self.outline(run_ids)):
             self._remove(erased)
         done = [
             (*_place(s), s.time, 1) for entry in entries for s in entry.segments if s.run_id not in erased
@@ -113,9 +111,13 @@ class ClickHouseStore(Store):
     def narrow(
         self, labels: Sequence[Label], hints: Sequence[Label], words: AnyWords, since: float | None
     ) -> list[Sql]:
-        marks = [Sql(f"has(runs.marks, {mark_for(label)})") for label in labels]
-        choices = (" AND ".join(f"has(runs.words, {word})" for word in hashes) for hashes in words)
-        return marks + [Sql(f"({' OR '.join(choices)})")] * bool(words)
+        conditions = [Sql(f"has(runs.marks, {mark_for(label)})") for label in labels]
+        if words:
+            choices = " OR ".join(" AND ".join(f"has(words, {word})" for word in hashes) for hashes in words)
+            # In a query of its own, since under FINAL the index of words rules little out.
+            found = f"SELECT time, id FROM run_rows WHERE time >= ? AND ({choices})"
+            conditions.append(Sql(f"(runs.time, runs.id) IN ({found})", [since or 0]))
+        return conditions
 
     def sample(self, one_in: int) -> Sql:
         return Sql("cityHash64(runs.time) % ? = 0", [one_in])
@@ -195,9 +197,10 @@ class ClickHouseStore(Store):
             self.set_state("format", str(number))
 
     def _segments(self, condition: Sql, *, lines: bool = True) -> list[Stored]:
-        columns = f"{', '.join(_PLACE)}, {'lines' if lines else repr('')} AS body, time, machine, keys, seq"
+        place = ", ".join(_PLACE)
+        columns = f"{place}, {'lines' if lines else repr('')} AS body, time, machine, keys, seq"
         rows = self._db.rows(
-            f"SELECT {columns} FROM segments WHERE {condition.text} ORDER BY seq LIMIT 1 BY {', '.join(_PLACE)}",
+            f"SELECT {columns} FROM segments WHERE {condition.text} ORDER BY seq LIMIT 1 BY {place}",
             condition.params,
             column_formats={"body": "bytes", "keys": "bytes"},
         )
@@ -235,7 +238,8 @@ class ClickHouseStore(Store):
         """Those of a writer that died between its two inserts, and whose segments never came again."""
         place = ", ".join(_PLACE)
         abandoned = self.rows(
-            f"SELECT {place}, time, 1 FROM pending FINAL WHERE NOT done AND noted_at < now() - {_ABANDONED_AFTER_S} "
+            f"SELECT {place}, time, 1 FROM pending FINAL "
+            f"WHERE NOT done AND noted_at < now() - {_ABANDONED_AFTER_S} "
             f"AND ({place}) NOT IN (SELECT {place} FROM segments)"
         )
         self._db.insert("pending", (*_PLACE, "time", "done"), abandoned)

@@ -1,4 +1,4 @@
-"""A connection to ClickHouse, from its URL: a server, ClickHouse Cloud, a cluster or the engine in process."""
+"""A connection to ClickHouse, from its URL: a server, a cluster, Cloud or the engine in process."""
 
 import logging
 import os

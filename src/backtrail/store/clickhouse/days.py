@@ -11,7 +11,7 @@ from backtrail.store.tallies import Cell, daily_cells
 
 
 def tallied(store: Store, db: Connection) -> tuple[Sql, Sql | None]:
-    """Tally the past days that need it. Today changes too often for that, and is always read from its rows."""
+    """Tally the past days that need it. Today changes too often, and is always read from its rows."""
     stamps = _stamps(db)
     known = {batch for (batch,) in db.rows("SELECT DISTINCT batch FROM day_cells WHERE dimension = 'all'")}
     today = (time.time() + store.utc_offset_s()) // DAY_S

@@ -6,6 +6,13 @@ Every statement can be repeated, since several servers may start at once and DDL
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+_DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1"
+# Replaced parts stay on disk for ten minutes or so by default, and an erasure waits for them to go.
+_PROMPT_CLEANUP = (
+    "old_parts_lifetime = 0, cleanup_delay_period = {seconds}, max_cleanup_delay_period = {seconds}, "
+    "cleanup_delay_period_random_add = 0"
+)
+
 
 class Layout(NamedTuple):
     """Where tables live: on one server, in ClickHouse Cloud, or across a named cluster."""
@@ -26,10 +33,7 @@ class Layout(NamedTuple):
         self, name: str, columns: str, *, keep: str, shard_by: str, rest: str, settings: str = ""
     ) -> Iterator[str]:
         """A table that keeps one row per key: the one with the highest `keep`. A run stays on one shard."""
-        # Replaced parts stay on disk for eight minutes by default, and an erasure waits for them to go.
-        tuned = ["old_parts_lifetime = 0", "fsync_after_insert = 1", "fsync_part_directory = 1"] * (
-            not self.cloud
-        )
+        tuned = [] if self.cloud else [_DURABLE, _PROMPT_CLEANUP.format(seconds=10 if self.cluster else 1)]
         chosen = ", ".join(filter(None, [settings, *tuned]))
         engine = f"ReplacingMergeTree({keep})"
         if self.cluster:
@@ -43,7 +47,8 @@ class Layout(NamedTuple):
             yield (
                 f"CREATE TABLE IF NOT EXISTS `{self.database}`.{name}{self.on_cluster} "
                 f"AS `{self.database}`.{name}_local "
-                f"ENGINE = Distributed('{self.cluster}', '{self.database}', '{name}_local', cityHash64({shard_by}))"
+                f"ENGINE = Distributed('{self.cluster}', '{self.database}', '{name}_local', "
+                f"cityHash64({shard_by}))"
             )
 
     def view(self, name: str, select: str) -> str:
@@ -68,8 +73,9 @@ _RUN_COLUMNS = """
     cost_usd Nullable(Float64), parent_run_id Nullable(String), session_id Nullable(String),
     user_id Nullable(String), main_finding LowCardinality(Nullable(String)), details String CODEC(ZSTD),
     steps Nested(
-        number UInt32, kind LowCardinality(String), name LowCardinality(String), status LowCardinality(String),
-        error_type LowCardinality(Nullable(String)), duration_ms Nullable(Float64),
+        number UInt32, kind LowCardinality(String), name LowCardinality(String),
+        status LowCardinality(String), error_type LowCardinality(Nullable(String)),
+        duration_ms Nullable(Float64),
         first_token_ms Nullable(Float64), attempts UInt32, input_tokens Nullable(Int64),
         output_tokens Nullable(Int64), cache_read_tokens Nullable(Int64), cost_usd Nullable(Float64),
         fallback UInt8, served UInt8, is_first UInt8),
@@ -109,8 +115,8 @@ _VIEWS = {
         f.summary AS summary {_LISTED.format("ARRAY JOIN findings AS f")}""",
     "scores": f"""SELECT id AS run_id, s.name AS name, s.value AS value, s.label AS label,
         s.comment AS comment, s.step AS step {_LISTED.format("ARRAY JOIN scores AS s")}""",
-    "labels": f"""SELECT id AS run_id, l.kind AS kind, l.value AS value {_LISTED.format("ARRAY JOIN labels AS l")}
-        AND l.kind NOT IN ('metadata', 'step_error')""",
+    "labels": f"""SELECT id AS run_id, l.kind AS kind, l.value AS value
+        {_LISTED.format("ARRAY JOIN labels AS l")} AND l.kind NOT IN ('metadata', 'step_error')""",
 }
 
 
@@ -152,8 +158,9 @@ def _tables(layout: Layout) -> Iterator[str]:
     for name in ("history_cells", "day_cells"):
         yield from layout.table(
             name,
-            "batch LowCardinality(String), day Int32, name LowCardinality(String), dimension LowCardinality(String), "
-            "key LowCardinality(String), metric LowCardinality(String), bucket Int32, amount Float64",
+            "batch LowCardinality(String), day Int32, name LowCardinality(String), "
+            "dimension LowCardinality(String), key LowCardinality(String), metric LowCardinality(String), "
+            "bucket Int32, amount Float64",
             keep="",
             shard_by="batch",
             rest="ORDER BY (dimension, day, batch, name, key, metric, bucket)",

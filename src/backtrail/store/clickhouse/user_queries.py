@@ -23,7 +23,11 @@ def run_query(db: Connection, sql: str) -> Table:
             if not tree.startswith("SelectWithUnionQuery") or _REACHES_OUT.search(tree):
                 raise BacktrailError(ONLY_SELECT)
             result = db.client.query(wrapped, settings={"readonly": 1})
-            return Table(result.column_names, result.result_rows)
+            # An empty result comes without its columns, unless the query asks for nothing else.
+            columns = (
+                result.column_names or db.client.query(f"SELECT * FROM ({wrapped}) LIMIT 0").column_names
+            )
+            return Table(columns, result.result_rows)
         except OperationalError:
             raise
         except ClickHouseError as error:

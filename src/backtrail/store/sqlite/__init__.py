@@ -19,6 +19,8 @@ from backtrail.store.sqlite.database import Database
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
 
+_SPARSE = 10
+
 
 class SqliteStore(Store):
     def __init__(self, home: Path) -> None:
@@ -41,7 +43,8 @@ class SqliteStore(Store):
                     (*identity, segment.time, segment.machine, segment.keys, bodies.save(connection, body)),
                 )
                 connection.execute(
-                    "INSERT INTO pending VALUES (?, ?) ON CONFLICT DO UPDATE SET time = min(time, excluded.time)",
+                    "INSERT INTO pending VALUES (?, ?) "
+                    "ON CONFLICT DO UPDATE SET time = min(time, excluded.time)",
                     (segment.run_id, segment.time),
                 )
 
@@ -114,8 +117,16 @@ class SqliteStore(Store):
         return conditions
 
     def sample(self, one_in: int) -> Sql:
-        # Keys count up, and a plain remainder could fall in step with agents that take turns.
-        return Sql("runs.key * 2654435761 % 4294967296 < ?", [2**32 // one_in])
+        # Keys count up, and a plain stride could fall in step with agents that take turns.
+        if one_in < _SPARSE:
+            return Sql("runs.key * 2654435761 % 4294967296 < ?", [2**32 // one_in])
+        # Naming one key in each stride spares a pass over the whole table.
+        strides = (
+            "SELECT min(key) FROM run_rows UNION ALL "
+            f"SELECT start + {one_in} FROM strides WHERE start < (SELECT max(key) FROM run_rows)"
+        )
+        keys = f"SELECT start + start * 2654435761 % 4294967291 % {one_in} FROM strides"
+        return Sql(f"runs.key IN (WITH RECURSIVE strides(start) AS ({strides}) {keys})")
 
     def tallied(self) -> tuple[Sql, Sql | None]:
         return Sql("1"), None
@@ -159,11 +170,13 @@ class SqliteStore(Store):
         # A deleted word leaves a marker in the index until the parts of the index are merged.
         deleted = int(self.state("deleted_since_merge") or 0)
         if scrub or deleted * 10 > self.rows("SELECT count(*) FROM run_rows")[0][0]:
-            self._db.tidy("INSERT INTO words (words) VALUES ('optimize')")
-            self.set_state("deleted_since_merge", "0")
-        # Only a rebuilt file is sure to hold no old copy of a row in the spare room of some page.
-        self._db.tidy("VACUUM" if scrub else "PRAGMA incremental_vacuum")
-        ((busy, _, _),) = self._db.tidy("PRAGMA wal_checkpoint(TRUNCATE)")
+            with self._db.write() as connection:
+                connection.execute("INSERT INTO words (words) VALUES ('optimize')")
+                self.set_state("deleted_since_merge", "0")
+        with self._db.tidying() as connection:
+            # Only a rebuilt file is sure to hold no old copy of a row in the spare room of some page.
+            connection.executescript("VACUUM" if scrub else "PRAGMA incremental_vacuum")
+            busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if busy and scrub:
             raise StoreUnwritableError(f"Cannot write to {self._db.path}: another program keeps it busy.")
 

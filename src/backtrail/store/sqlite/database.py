@@ -56,10 +56,11 @@ class Database:
         with self._write_lock, self._transaction("BEGIN IMMEDIATE") as connection:
             yield connection
 
-    def tidy(self, statement: str) -> list[tuple[int, ...]]:
-        """Run a statement that no transaction may surround."""
+    @contextmanager
+    def tidying(self) -> Iterator[sqlite3.Connection]:
+        """For statements that no transaction may surround."""
         with self._write_lock, self._explained(), self._connection(writing=True) as connection:
-            return connection.execute(statement).fetchall()
+            yield connection
 
     def open_for_reading(self) -> sqlite3.Connection:
         """A connection of the caller's own, through which nothing can be written."""
@@ -165,7 +166,7 @@ class Database:
         try:
             yield
         except OSError as error:
-            raise StoreUnwritableError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise StoreUnwritableError.from_os_error(self.path, error) from None
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _TROUBLES:

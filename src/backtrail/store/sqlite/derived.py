@@ -42,12 +42,13 @@ def delete_rows(store: Store, connection: sqlite3.Connection, words: dict[str, s
     for run_id, *label in select(store, "runs.id, labels.kind, labels.value", runs, child="labels"):
         words[run_id].add(word_for(Label(*label)))
     for run_id, *values in select(store, f"id, {', '.join(HINTED_COLUMNS)}", runs):
-        words[run_id].update(map(word_for, map(Label, HINTED_COLUMNS, values)))
+        hints = zip(HINTED_COLUMNS, values, strict=True)
+        words[run_id].update(word_for(Label(column, value)) for column, value in hints if value is not None)
     keys = _remove(store, connection, runs)
-    connection.executemany(
-        "INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)",
-        sorted((key, tokens(words[run_id])) for run_id, key in keys.items()),
-    )
+    documents = sorted((key, tokens(words[run_id])) for run_id, key in keys.items())
+    # Another release may have found fewer words in a run, and the index refuses to lose more than it got.
+    connection.executemany("INSERT INTO words (rowid, hashes) VALUES (?, ?)", documents)
+    connection.executemany("INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)", documents)
     store.set_state("deleted_since_merge", str(int(store.state("deleted_since_merge") or 0) + len(keys)))
 
 

@@ -60,15 +60,16 @@ CREATE TABLE history {_CELLS}
 _LISTED = "run_rows AS runs {} WHERE runs.origin NOT IN ('replay', 'chaos')"
 _VIEWS = f"""
 CREATE VIEW runs AS SELECT id, name, status, health, main_finding, origin, parent_run_id, session_id, user_id,
-    strftime('%Y-%m-%d %H:%M:%f', started_at, 'unixepoch') AS started_at, date(day * 86400, 'unixepoch') AS day,
-    duration_ms, llm_calls, tool_calls, input_tokens, output_tokens, cost_usd, spent_usd, unpriced_steps,
-    retries, fallbacks, json_extract(details, '$.reason') AS reason, json_extract(details, '$.input') AS input,
+    strftime('%Y-%m-%d %H:%M:%f', started_at, 'unixepoch') AS started_at,
+    date(day * 86400, 'unixepoch') AS day, duration_ms, llm_calls, tool_calls, input_tokens, output_tokens,
+    cost_usd, spent_usd, unpriced_steps, retries, fallbacks,
+    json_extract(details, '$.reason') AS reason, json_extract(details, '$.input') AS input,
     coalesce(json_extract(details, '$.tags'), '[]') AS tags,
     coalesce(json_extract(details, '$.metadata'), '{{}}') AS metadata
     FROM {_LISTED.format("")};
 CREATE VIEW steps AS SELECT id AS run_id, number AS step, kind, s.name, s.status, error_type, attempts,
-    s.duration_ms, first_token_ms, s.input_tokens, s.output_tokens, cache_read_tokens, s.cost_usd, fallback, served
-    FROM {_LISTED.format("JOIN steps_of AS s ON run = key")};
+    s.duration_ms, first_token_ms, s.input_tokens, s.output_tokens, cache_read_tokens, s.cost_usd,
+    fallback, served FROM {_LISTED.format("JOIN steps_of AS s ON run = key")};
 CREATE VIEW findings AS SELECT id AS run_id, kind, severity, step, summary
     FROM {_LISTED.format("JOIN findings_of ON run = key")};
 CREATE VIEW scores AS SELECT id AS run_id, s.name, value, label, comment, step

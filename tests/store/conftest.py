@@ -1,0 +1,60 @@
+import pytest
+
+from backtrail.settings import Settings
+from backtrail.workspace import Workspace
+
+_TABLES = ("hot_segments", "cold_segments", "pending", "run_rows", "history_cells", "day_cells")
+
+
+@pytest.fixture(scope="package")
+def engine(tmp_path_factory):
+    """One ClickHouse engine for all tests: it is slow to start, and a process can have only one."""
+    pytest.importorskip("chdb")
+    folder = tmp_path_factory.mktemp("clickhouse")
+    with Workspace(Settings(home=str(folder / "unused"), store=f"chdb://{folder / 'data'}")) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def clickhouse_url(engine):
+    """Of an empty store."""
+    for table in _TABLES:
+        engine.store.rows(f"TRUNCATE TABLE {table}")
+    for (key,) in engine.store.rows("SELECT DISTINCT key FROM state WHERE key != 'format'"):
+        engine.store.set_state(key, "")
+    return engine.settings.store
+
+
+@pytest.fixture(params=["sqlite", "clickhouse"])
+def store_url(request):
+    return request.getfixturevalue("clickhouse_url") if request.param == "clickhouse" else ""
+
+
+@pytest.fixture
+def warnings():
+    return []
+
+
+@pytest.fixture
+def open_workspace(project, warnings):
+    opened = []
+
+    def open_workspace(**settings):
+        opened.append(Workspace(Settings(home=str(project.home), **settings), warnings.append))
+        return opened[-1]
+
+    yield open_workspace
+    for workspace in opened:
+        workspace.close()
+
+
+@pytest.fixture
+def reopen(open_workspace, store_url):
+    """Opens the store under test again, with other settings."""
+    return lambda **settings: open_workspace(store=store_url, **settings)
+
+
+@pytest.fixture
+def workspace(reopen):
+    """On each store in turn."""
+    return reopen()
