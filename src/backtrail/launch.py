@@ -10,6 +10,7 @@ import msgspec
 
 from backtrail.errors import BacktrailError
 from backtrail.record.recorder import RunAddress
+from backtrail.record.stdin import STDIN_VARIABLE
 from backtrail.settings import Settings
 
 LAUNCH_VARIABLE = "BACKTRAIL_LAUNCH"
@@ -34,7 +35,8 @@ class Launch(msgspec.Struct, omit_defaults=True, kw_only=True):
 
 def environment(launch: Launch, settings: Settings, hash_seed: str) -> dict[str, str]:
     python_path = filter(None, [_BOOT_FOLDER, os.environ.get("PYTHONPATH")])
-    return os.environ | {
+    inherited = {name: value for name, value in os.environ.items() if name != STDIN_VARIABLE}
+    return inherited | {
         LAUNCH_VARIABLE: msgspec.json.encode(launch).decode(),
         "BACKTRAIL_HOME": settings.home,
         "PYTHONHASHSEED": hash_seed,

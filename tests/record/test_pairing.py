@@ -83,3 +83,17 @@ def test_a_tool_that_the_model_knows_by_another_name_is_paired(project, server):
     project.record(LOOP + program)
     run = project.load()
     assert ([step.requested_by for step in run.tool_steps], run.obstacles) == ([1], [])
+
+
+def test_a_method_is_paired_by_its_arguments(project, server):
+    asking(server, "weather", [{"city": "台北"}])
+    program = """
+    class Weather:
+        @backtrail.tool
+        def forward(self, city):
+            return "晴"
+
+    converse(lambda calls: [Weather().forward(**call) for call in calls])
+    """
+    project.record(LOOP + program)
+    assert [step.requested_by for step in project.load().tool_steps] == [1]

@@ -89,3 +89,15 @@ def test_settings_come_from_pyproject_then_the_environment(project):
 
     project.write("pyproject.toml", '[tool.backtrail]\ncontents = "none"')
     assert "contents" in project.record(TWO_AGENTS, code=2).stderr
+
+
+def test_what_a_child_is_fed_is_not_the_runs_input(project):
+    source = """
+        import subprocess, sys
+        subprocess.run([sys.executable, "-c", "input()"], input=b"for the child\\n")
+        input()
+    """
+    project.record(source, stdin="for the parent\n")
+    run = project.load()
+    assert [event.read_body() for event in run.events if event.type == "stdin"] == ["for the parent\n"]
+    assert list(run.attrs["sources"]) == ["agent.py"]

@@ -124,6 +124,13 @@ def _names(step: Step) -> set[str]:
     return {_simplified(name) for name in (step.name, step.attrs.get("function")) if name}
 
 
+def _arguments(step: Step) -> Any:
+    """Without a method's receiver, which no model gives."""
+    if not isinstance(step.input, dict):
+        return step.input
+    return {name: value for name, value in step.input.items() if name not in ("self", "cls")}
+
+
 def _simplified(name: str) -> str:
     """Providers allow no dot in a name, so the model may know `map.route` as `map_route`."""
     return re.sub(r"[\W_]", "", name).lower()
@@ -164,13 +171,13 @@ _MATCHES = (
     _Match(lambda call: call.id, lambda step: [step.call_id] if step.call_id else []),
     _Match(
         lambda call: (_name(call), canonical(call.arguments)),
-        lambda step: [(name, canonical(step.input)) for name in _names(step)],
+        lambda step: [(name, canonical(_arguments(step))) for name in _names(step)],
     ),
     _Match(_name, _names, _passes_by_name),
     _Match(_name, _names, _passes_on),
     _Match(
         lambda call: canonical(call.arguments),
-        lambda step: [canonical(step.input)] if step.input else [],
+        lambda step: [canonical(given)] if (given := _arguments(step)) else [],
         _goes_by_another_name,
     ),
     # The loop reshaped the arguments. The step still ran between this request and its answer.

@@ -84,7 +84,8 @@ def _apply_to_run(run: Run, event: Event) -> None:
             run.error = failure_of(event)
             run.attrs["paused"] = attrs.get("paused", False)
         case "process.end":
-            run.attrs |= attrs | {"packages": run.attrs.get("packages", {}) | attrs.get("packages", {})}
+            merged = {key: run.attrs.get(key, {}) | attrs.get(key, {}) for key in ("packages", "sources")}
+            run.attrs |= attrs | merged
         case "process.start" | "random.state" | "stdin":
             pass
         case "journal.closed":

@@ -20,7 +20,7 @@ def call_site(redactor: "Redactor") -> dict[str, str]:
     """The labels `code` and `source`, or none in a thread or task that a library started."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
-        if _is_users(filename := frame.f_code.co_filename):
+        if is_users(filename := frame.f_code.co_filename):
             return describe_site(filename, frame.f_lineno, redactor)
         frame = frame.f_back
     return _NOWHERE
@@ -47,6 +47,6 @@ def working_folder() -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _is_users(filename: str) -> bool:
+def is_users(filename: str) -> bool:
     installed = filename.startswith(_LIBRARIES) or "site-packages" in filename or "dist-packages" in filename
     return not installed or os.path.dirname(filename) == _EXAMPLES

@@ -1,7 +1,7 @@
 """Thin drivers that take a function, a coroutine or a generator through one attempt at the seam."""
 
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from types import CoroutineType
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _PERFORM = Directive()
+_POLL_S = 0.001
 
 
 class Operation(Protocol):
@@ -113,14 +114,25 @@ async def drive_async_generator(
 
 def wait(directive: Directive) -> None:
     if directive.wait_s:
-        time.sleep(directive.wait_s)
+        for seconds in _naps(directive):
+            time.sleep(seconds)
 
 
 async def wait_async(directive: Directive) -> None:
     if directive.wait_s:
         import asyncio
 
-        await asyncio.sleep(directive.wait_s)
+        for seconds in _naps(directive):
+            await asyncio.sleep(seconds)
+
+
+def _naps(directive: Directive) -> Iterator[float]:
+    if directive.ready is None:
+        yield directive.wait_s
+        return
+    deadline = time.monotonic() + directive.wait_s
+    while not directive.ready() and time.monotonic() < deadline:
+        yield _POLL_S
 
 
 def _start(directive: Directive, function: Function, args: Args, kwargs: Kwargs) -> Any:

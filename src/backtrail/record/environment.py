@@ -2,10 +2,16 @@
 
 import os
 import sys
+from binascii import crc32
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+from backtrail.record.callsite import is_users, working_folder
+
+_MAX_SOURCES = 200
 
 
 def versions() -> dict[str, Any]:
@@ -17,7 +23,31 @@ def _versions(_modules_loaded: int) -> dict[str, Any]:
     # A distribution's name nearly always starts with the name of a package that it provides or extends.
     loaded = sys.modules.keys() - sys.stdlib_module_names
     packages = {name: version for name, version in _installed().items() if name.split("-")[0] in loaded}
-    return {"python": sys.version.split()[0], "packages": packages, "git_commit": _git_commit()}
+    python = sys.version.split()[0]
+    return {"python": python, "packages": packages, "git_commit": _git_commit(), "sources": _sources()}
+
+
+def _sources() -> dict[str, str | None]:
+    """A mark of each of the user's loaded files, by which `diff` sees changes that were not committed."""
+    root = f"{working_folder()}{os.sep}"
+    # Asking a lazy module for an attribute would load it.
+    namespaces = [
+        object.__getattribute__(module, "__dict__")
+        for module in list(sys.modules.values())
+        if issubclass(type(module), ModuleType)
+    ]
+    # By the time the program exits, the main script has lost its `__file__`, but not its loader.
+    files = (names.get("__file__") or getattr(names.get("__loader__"), "path", None) for names in namespaces)
+    own = [file for file in files if isinstance(file, str) and file.startswith(root) and is_users(file)]
+    return {file.removeprefix(root): _checksum(file) for file in own[:_MAX_SOURCES]}
+
+
+@cache
+def _checksum(file: str) -> str | None:
+    """Only 16 bits, so that it confirms no guess at a secret in the file."""
+    with suppress(OSError):
+        return f"{crc32(Path(file).read_bytes()) & 0xFFFF:04x}"
+    return None
 
 
 @cache

@@ -18,7 +18,7 @@ from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.helper import Helper
 from backtrail.record.recorder import Recorder, RunAddress
-from backtrail.record.runs import end_run, start_run
+from backtrail.record.runs import end_run, start_run, with_redacted_paths
 from backtrail.record.stdin import StdinWatcher
 from backtrail.settings import Settings, load_settings
 
@@ -118,7 +118,7 @@ class Process:
             return
         if error is not None:
             recorder.note("process.error", *failures.describe(error, recorder.content))
-        recorder.note("process.end", environment.versions())
+        recorder.note("process.end", with_redacted_paths(environment.versions(), recorder.content))
         recorder.close()
 
     def _start_own_run(self) -> Recorder:

@@ -52,9 +52,15 @@ def note_end(recorder: Recorder, error: BaseException | None = None, **attrs: An
                 "status": "paused" if failures.is_pause(error) else "failed",
                 "reason": outcome["error_type"],
             }
+        attrs = with_redacted_paths(attrs, recorder.content)
         recorder.emit("run.end", recorder.address.span_id, None, outcome | attrs, dict(recorder.totals), body)
     except Exception as bug:
         recorder.swallow(bug)
+
+
+def with_redacted_paths(attrs: dict[str, Any], content: Content) -> dict[str, Any]:
+    """Only the paths: a package called `tiktoken` would have its version taken for a key."""
+    return attrs | {"sources": content.labels(attrs["sources"])} if attrs.get("sources") else attrs
 
 
 class AgentRun(Span):

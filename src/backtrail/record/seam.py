@@ -42,6 +42,8 @@ class Directive(msgspec.Struct, kw_only=True):
     """
     wait_s: float = 0.0
     """How long to wait first. In async code the wait can be cancelled."""
+    ready: Callable[[], bool] | None = None
+    """Ends the wait early, once it is true."""
     input: Any = None
     """Perform the call with these keyword arguments changed or, over HTTP, with these bytes as its body."""
     alter: Callable[[Any], Any] | None = None

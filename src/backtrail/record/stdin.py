@@ -3,6 +3,7 @@
 import builtins
 import functools
 import io
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -10,6 +11,9 @@ from contextlib import suppress
 from typing import Any
 
 from backtrail.model.events import Event
+
+STDIN_VARIABLE = "BACKTRAIL_LAUNCH_STDIN"
+"""Which file the command's first Python process had as its input."""
 
 _reading = threading.local()
 
@@ -27,6 +31,8 @@ class StdinWatcher:
 
     def install(self, *, untouched: bool) -> None:
         """`untouched` says that nothing has been read yet, so that the stream can be swapped without loss."""
+        if untouched and not _is_the_commands_own():
+            return
         stdin = sys.stdin
         if untouched and type(stdin) is io.TextIOWrapper:
             newline = None if sys.platform == "win32" else "\n"
@@ -62,6 +68,16 @@ def recorded_stdin(events: Iterable[Event]) -> bytes:
     """What to feed a rerun."""
     text = "".join(event.read_body() for event in events if event.type == "stdin")
     return text.encode()
+
+
+def _is_the_commands_own() -> bool:
+    """A child that its parent feeds will be fed again in a replay."""
+    try:
+        found = os.fstat(0)
+    except OSError:
+        return False
+    identity = f"{found.st_dev}:{found.st_ino}"
+    return os.environ.setdefault(STDIN_VARIABLE, identity) == identity
 
 
 def _encoded(part: object) -> bytes:

@@ -12,17 +12,16 @@ from backtrail.model.formatting import count
 from backtrail.model.messages import Prompt
 from backtrail.model.run import Run, Step
 from backtrail.terminal.lines import cut, joined, labelled, paragraphs, wrap
-from backtrail.terminal.style import tone
 from backtrail.terminal.text import Line, in_full, marked
 from backtrail.terminal.transcript import entry_lines
-from backtrail.terminal.waterfall import Waterfall, mark_lines, status_word
+from backtrail.terminal.waterfall import Waterfall, mark_lines, status_line
 
 
 def step_lines(run: Run, step: Step, width: int) -> Iterator[Line]:
     heading = [
         marked(f"Step {step.number} of {len(run.steps)} in {formatting.short_id(run.id)}", "muted"),
         marked(formatting.excerpt(step.name), step.kind),
-        marked(status_word(run, step.status), tone(step.status)),
+        status_line(run, step.status, inferred=step.inferred),
         joined(mark_lines(marks_of(step))),
     ]
     facts = [(label, marked(text)) for label, text in _facts(run, step)]

@@ -106,7 +106,7 @@ class Waterfall:
 
 def facts_of(run: Run, row: Row) -> list[Line]:
     """A row's status unless it is `ok`, its marks, and a step's tokens and cost."""
-    facts = [] if row.status == "ok" else [[(status_word(run, row.status), tone(row.status))]]
+    facts = [] if row.status == "ok" else [status_line(run, row.status, inferred="inferred" in row.marks)]
     facts += mark_lines(row.marks)
     if row.kind in ("llm", "tool") and row.step:
         facts += [[(figure, "")] for figure in _figures(run.steps[row.step - 1])]
@@ -115,6 +115,13 @@ def facts_of(run: Run, row: Row) -> list[Line]:
 
 def mark_lines(marks: Sequence[str]) -> list[Line]:
     return [marked(mark, "muted" if mark in _QUIET_MARKS else tone(mark) or "warn") for mark in marks]
+
+
+def status_line(run: Run, status: str, *, inferred: bool) -> Line:
+    """An inferred call that was never answered may well have run."""
+    if inferred and status == "cancelled":
+        return [("no result", "muted")]
+    return [(status_word(run, status), tone(status))]
 
 
 def status_word(run: Run, status: str) -> str:
