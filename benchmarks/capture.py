@@ -2,6 +2,8 @@
 
 The real SDK talks to a server in another process. In one process, batches with and without the recorder
 take turns, and the figure is the median difference in process CPU, background export included.
+vcrpy reads a stream to its end before it hands any of it on, which saves the client work on every chunk:
+its streamed figure can be below zero.
 """
 
 import argparse

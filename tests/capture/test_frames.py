@@ -33,6 +33,10 @@ def test_a_frame_has_the_time_of_its_last_chunk_and_half_a_character_is_dropped(
     ]
 
 
+def test_text_that_only_looks_like_an_escape_is_left_alone():
+    assert framed([rb"C:\Ubeef \u12"], "text/html").text == r"C:\Ubeef \u12"
+
+
 def test_chinese_is_kept_as_typed_but_no_line_break_is_made():
     (frame,) = framed([rb'data: "\u5317\u4eac \ud83d\ude00 \\u5317 \u2028 \ud83d"' + b"\n\n"]).frames
     assert frame.text == 'data: "北京 😀 ' + r'\\u5317 \u2028 \ud83d"' + "\n\n"

@@ -332,6 +332,9 @@ CLIENTS = """
     URL = os.environ["SERVER_URL"] + "/v1beta/models/old:generateContent?alt=json"
     BODY = {"contents": [{"parts": [{"text": "Hello"}]}]}
 
+    def over_httpx():
+        return httpx2.post(URL, json=BODY, verify=False, timeout=None).raise_for_status().json()
+
     async def over_aiohttp():
         async with aiohttp.ClientSession(raise_for_status=True) as session:
             return await (await session.post(URL, json=BODY)).json()
@@ -341,7 +344,7 @@ CLIENTS = """
         return response.json()
 
     for ask, errors in [
-        (lambda: httpx2.post(URL, json=BODY, verify=False).raise_for_status().json(), httpx2.HTTPError),
+        (over_httpx, httpx2.HTTPError),
         (lambda: asyncio.run(over_aiohttp()), aiohttp.ClientError),
         (over_requests, requests.RequestException),
     ]:

@@ -16,8 +16,8 @@ from backtrail.model.wire import Frame, WireResponse
 _CUT, _BACKSLASH = b"\xff", b"\xfe"
 _LINE_TYPES = ("application/x-ndjson", "application/jsonl")
 # Escapes of whole characters past ASCII, but for the three that Python takes for line breaks.
-_ESCAPE = rb"\\u(?:(?!00[0-7]|0085|202[89]|d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
-_ESCAPES = re.compile(rb"(%s(?:%s)*)" % (_ESCAPE, _ESCAPE), re.IGNORECASE)
+_CODE = rb"(?i:(?!00[0-7]|0085|202[89]|d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2})"
+_ESCAPES = re.compile(rb"(\\u%s(?:\\u%s)*)" % (_CODE, _CODE))
 
 
 def fill_in(
@@ -32,27 +32,41 @@ def fill_in(
         from_model and body.startswith((b"data:", b"event:"))
     )
     is_stream = is_events or content_type.startswith(_LINE_TYPES)
-    try:
-        body.decode()
-    except UnicodeDecodeError as error:
-        # A stream that was left early may end in the middle of a character.
-        if not (is_stream and error.reason == "unexpected end of data"):
-            response.frames = [Frame(times_ms[-1], binascii.b2a_base64(body, newline=False).decode())]
-            response.binary = True
-            return
-        body = body[: error.start]
-
+    # A stream that was left early may end in the middle of a character.
+    if (length := _text_length(body, may_be_cut=is_stream)) is None:
+        response.frames = [Frame(times_ms[-1], binascii.b2a_base64(body, newline=False).decode())]
+        response.binary = True
+        return
     if is_stream:
-        ending = b"\n\n" if is_events else b"\n"
-        if is_events and b"\r" in body:
-            body = body.replace(b"\n\r\n", b"\n\r\n" + _CUT)
-        body = (ending + _CUT).join(body.split(ending)).removesuffix(_CUT)
-    parts = body.split(_CUT)
+        parts, times_ms = _cut(body[:length], b"\n\n" if is_events else b"\n", chunks, times_ms)
+    else:
+        parts, times_ms = [body], times_ms[-1:]
+    if (from_model or "json" in content_type) and b"\\" in body:
+        parts = _as_typed(_CUT.join(parts)).split(_CUT)
+    response.frames, response.streamed = list(map(Frame, times_ms, map(bytes.decode, parts))), is_stream
+
+
+def _text_length(body: bytes, *, may_be_cut: bool) -> int | None:
+    """How much of `body` is text, or `None` if it is binary."""
+    try:
+        if not body.isascii():
+            body.decode()
+    except UnicodeDecodeError as error:
+        return error.start if may_be_cut and error.reason == "unexpected end of data" else None
+    return len(body)
+
+
+def _cut(
+    body: bytes, ending: bytes, chunks: Sequence[bytes], times_ms: Sequence[float]
+) -> tuple[list[bytes], Sequence[float]]:
+    """The events, each with the time of the chunk that completed it."""
+    if b"\r" in body and ending == b"\n\n":
+        body = body.replace(b"\n\r\n", b"\n\r\n" + _CUT)
+    parts = (ending + _CUT).join(body.split(ending)).removesuffix(_CUT).split(_CUT)
+    if parts == chunks:
+        return parts, times_ms
     last_chunks = map(bisect_left, repeat(list(accumulate(map(len, chunks)))), accumulate(map(len, parts)))
-    if (from_model or "json" in content_type) and b"\\u" in body:
-        parts = _as_typed(body).split(_CUT)
-    response.frames = list(map(Frame, map(times_ms.__getitem__, last_chunks), map(bytes.decode, parts)))
-    response.streamed = is_stream
+    return parts, [times_ms[index] for index in last_chunks]
 
 
 def _as_typed(json_text: bytes) -> bytes:
