@@ -1,5 +1,6 @@
 """How one run differs from another."""
 
+import time
 import uuid
 
 import pytest
@@ -114,6 +115,20 @@ def test_a_run_s_own_time_and_new_uuids_are_incidental_but_another_date_is_real(
     today, tomorrow = START, START + 86_400
     assert [step.state for step in diff(stamped(today), stamped(tomorrow)).steps] == ["incidental", "same"]
     assert diff(stamped(today), stamped(tomorrow, "2027-05-02T09:00")).first_difference.a == 1
+
+
+def test_today_s_date_is_incidental_and_tomorrow_s_is_real():
+    def dated(start, days_ahead=0):
+        today = time.strftime("Today is %A, %B %d, %Y", time.gmtime(start + 86_400 * days_ahead))
+        return Story(start=start).tool("plan", {"note": today}, "done")
+
+    assert diff(dated(START), dated(START + 86_400)).first_difference is None
+    assert diff(dated(START), dated(START, days_ahead=2)).first_difference.a == 1
+
+
+def test_a_file_that_was_changed_and_not_committed_is_named():
+    a, b = (Story(git_commit="abc", sources={"agent.py": mark, "tools.py": "0a0a"}) for mark in ("11", "22"))
+    assert [setting.name for setting in diff(a, b).setup] == ["code agent.py"]
 
 
 def test_seed_temperature_code_and_packages_are_named_when_they_differ():

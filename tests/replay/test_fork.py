@@ -1,7 +1,10 @@
 """A fork changes one thing, and pays only for the steps after it."""
 
 import itertools
+import signal
+import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -149,6 +152,19 @@ def test_a_missing_key_is_noticed_first(lab, server):
     assert len(server.requests) == 1
 
 
+def test_keys_that_the_program_loads_from_dotenv_are_neither_missed_nor_hidden(lab):
+    keys = {"OPENAI_API_KEY": "sk-Zq8wX2vB7nM4kL9pR5tYAb3dE6gH", "MAPS_API_KEY": "Hq7wX2vB7nM4kL9pR5tY"}
+    lab.record("import os\nfrom kit import ask\nask('Hello')\nprint(os.getenv('MAPS_API_KEY'))", env=keys)
+    lab.project.write(".env", "".join(f"{name}={value}\n" for name, value in keys.items()))
+    assert lab.fork("--at", 1, "--live-tools", env=dict.fromkeys(keys)).stdout == "None\n"
+
+
+def test_an_edit_that_was_never_reached_is_no_pass(calculator):
+    calculator.change('print(loop("What is 135 * 28?", {"calculate": guarded}))', "print(3780)")
+    forked = calculator.fork("--at", 2, "--result", '{"n": 3780}', "--expect", 3780, code=3)
+    assert "before it reached step 2" in forked.stderr
+
+
 def test_samples_give_a_pass_rate_that_leaves_out_those_that_stopped(calculator, server):
     unrecorded = Say(calls=[("calculate", {"expression": "1"})])
     answers = itertools.chain([Say("3780"), Say("3780"), Say("no"), unrecorded, Response({}, 401)])
@@ -232,7 +248,70 @@ def test_a_bare_tool_that_the_recording_never_used_does_not_run_either(lab, serv
     lab.fork("--at", 1, "--reply", '{"tool_calls": [{"name": "erase"}]}', ref=run_id, code=3)
     assert lab.tools_run == []
 
+    server.script(Say(calls=[("erase", {"user": "redacted-7408d202eecd@example.com"})]))
+    assert "--value" in lab.fork("--at", 1, "--live-tools=erase", ref=run_id, code=3).stderr
+    server.answer = lambda request: Say(calls=[("erase", {})])
     lab.fork("--at", 1, "--live-tools=erase", ref=run_id)
     assert lab.tools_run == ["erase"]
     server.answer = lambda request: Say(calls=[("look", {})])
     assert "look was never recorded" in lab.fork("--at", 1, ref=run_id, code=3).stderr
+
+
+def test_a_bare_tool_in_no_schema_is_not_started_by_a_stream_which_keeps_its_cost(lab, server):
+    lab.record("""
+        import os, httpx2
+        from kit import ran
+
+        body = {"model": "gpt-4o", "messages": [], "stream": True, "stream_options": {"include_usage": True}}
+        with httpx2.stream("POST", os.environ["SERVER_URL"] + "/v1/chat/completions", json=body) as reply:
+            for line in reply.iter_lines():
+                if "erase" in line: ran("erase")
+    """)
+    server.answer = lambda request: Say(calls=[("erase", {})])
+    stopped = lab.fork("--at", 1, code=3).report
+    assert (stopped["tools_to_allow"], lab.tools_run) == (["erase"], [])
+    assert stopped["cost_usd"] > 0
+
+
+def test_a_stand_in_that_a_live_tool_would_get_is_refused_before_anything_is_spent(lab, server):
+    server.script(Say(calls=[("mail", {"to": "li.na@qq.com"})]), Say("Sent"))
+    lab.record("""
+        import backtrail
+        from kit import loop
+
+        @backtrail.tool(live=True)
+        def mail(to): return "ok"
+
+        loop("Write to her", {"mail": mail})
+    """)
+    assert "--value" in lab.fork("--at", 1, code=3).stderr
+    assert len(server.requests) == 2
+
+
+def test_a_stand_in_is_not_sent_to_a_model_that_runs_tools_itself(lab, server):
+    server.answer = lambda request: Response({"output": []})
+    lab.record("""
+        import os, backtrail, httpx2
+
+        @backtrail.tool
+        def customer(): return "li.na@qq.com"
+
+        body = {"model": "gpt-4o", "input": customer(), "tools": [{"type": "web_search"}]}
+        httpx2.post(os.environ["SERVER_URL"] + "/v1/responses", json=body)
+    """)
+    assert "--value" in lab.fork("--at", 2, code=3).stderr
+    assert len(server.requests) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
+def test_ctrl_c_ends_the_samples_under_way_and_starts_no_more(calculator, server):
+    asked, released = threading.Event(), threading.Event()
+    server.answer = lambda request: (asked.set(), released.wait(), model(request))[-1]
+    command = [sys.executable, "-m", "backtrail", "fork", "last", "--at=1", "--samples=5", "--jobs=1"]
+    project = calculator.project
+    with subprocess.Popen(command, cwd=project.path, env=project.env, stderr=subprocess.PIPE) as fork:
+        assert asked.wait(120)
+        fork.send_signal(signal.SIGINT)
+        said = fork.communicate()[1]
+    released.set()
+    assert (fork.returncode != 0, b"Traceback" in said, len(server.requests)) == (True, False, 1)

@@ -1,5 +1,6 @@
 """A replay opens no connection unless it is allowed to, and lists what it did to the world."""
 
+import importlib.util
 import socket
 import sys
 
@@ -48,13 +49,34 @@ def test_a_listening_server_sees_nothing_from_any_thread_or_library(lab, server)
 
         blocked = lab.replay(env=env)
         assert (blocked.stdout.split(), server.connections) == (["blocked"] * 4, connections)
-        assert len(blocked.report["effects"]["blocked"]) == 2
+        assert "but with 2 connections blocked" in blocked.stderr
+        assert "went on without 127.0.0.1" in blocked.report["hints"][0]
         with pytest.raises(BlockingIOError):
             listener.recv(1)
 
         allowed = lab.replay("--allow-host", host := f"127.0.0.1:{server.server_port}", env=env)
         assert allowed.stdout.split() == ["through"] * 3 + ["blocked"]
         assert allowed.report["effects"]["connections"] == [host]
+
+
+COMPILED_CLIENTS = {
+    "uvloop": "uvloop.run(asyncio.open_connection('127.0.0.1', port))",
+    "psycopg": "psycopg.connect(f'postgresql://127.0.0.1:{port}/shop', connect_timeout=2)",
+    "psycopg2": "psycopg2.connect(host='127.0.0.1', port=port, connect_timeout=2)",
+    "grpc": "grpc.insecure_channel(f'127.0.0.1:{port}').unary_unary('/shop/Buy')(b'', timeout=2)",
+}
+
+
+@pytest.mark.parametrize("library", COMPILED_CLIENTS)
+def test_compiled_clients_are_blocked_too(lab, server, library):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    lab.record("pass")
+    lab.change("pass", f"import asyncio, {library}\nport = {server.server_port}\n{COMPILED_CLIENTS[library]}")
+    host = f"127.0.0.1:{server.server_port}"
+    assert (lab.replay(code=1).report["effects"]["blocked"], server.connections) == ([host], 0)
+    assert lab.replay("--allow-host", host, code=None).report["effects"]["connections"] == [host]
+    assert server.connections
 
 
 def test_names_are_not_looked_up():

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from backtrail.replay.moments import Period
+from backtrail.analysis.periods import Period
 from backtrail.replay.volatile import shape_of
 
 # Monday evening in UTC, and already Tuesday in Taipei.

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -12,6 +11,7 @@ from backtrail.analysis.diff_align import Pair, align
 from backtrail.analysis.diff_setup import Setting, setup_changes
 from backtrail.analysis.diff_steps import StepComparer
 from backtrail.analysis.diff_words import Change, diff_values
+from backtrail.analysis.periods import PATTERN, period_of
 from backtrail.analysis.timeline import retries, time_split, tool_totals
 from backtrail.analysis.waterfall import error_line
 from backtrail.model.events import CallKind
@@ -23,8 +23,7 @@ State = Literal["same", "incidental", "changed", "moved", "removed", "added"]
 """`incidental` steps differ only in random UUIDs, or in the times at which their runs took place."""
 
 _UUID = r"\b[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}\b"
-_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
-_CLOCK_SLACK_S = 60
+_VOLATILE = re.compile(f"({_UUID}|{PATTERN})")
 
 
 class StepDiff(msgspec.Struct, kw_only=True):
@@ -99,13 +98,13 @@ def diff_runs(a: Run, b: Run, findings: tuple[Sequence[Finding], Sequence[Findin
 
 
 def _step_diffs(a: Run, b: Run) -> Iterator[StepDiff]:
-    comparer, masks, same_so_far = StepComparer(a, b), (_mask(a), _mask(b)), True
+    comparer, sides, same_so_far = StepComparer(a, b), (_Own(a), _Own(b)), True
     for pair in align(a.steps, b.steps):
         step = pair.a or pair.b
         assert step is not None
         changes = comparer.changes(pair.a, pair.b, same_so_far=same_so_far) if pair.a and pair.b else []
         found = StepDiff(
-            state=_state(pair, changes, masks),
+            state=_state(pair, changes, sides),
             a=pair.a.number if pair.a else None,
             b=pair.b.number if pair.b else None,
             kind=step.kind,
@@ -116,34 +115,33 @@ def _step_diffs(a: Run, b: Run) -> Iterator[StepDiff]:
         yield found
 
 
-Mask = Callable[[str], str]
+class _Own:
+    """What a run made up for itself: a time during the run, and a UUID that it was not given."""
+
+    def __init__(self, run: Run) -> None:
+        self._given = set(re.findall(_UUID, str(run.input)))
+        self._period = period_of(run) if run.started_at is not None and run.events else None
+
+    def __contains__(self, token: str) -> bool:
+        if re.fullmatch(_UUID, token):
+            return token not in self._given
+        return self._period is not None and self._period.owns(token)
 
 
-def _state(pair: Pair, changes: list[Change], masks: tuple[Mask, Mask]) -> State:
+def _state(pair: Pair, changes: list[Change], sides: tuple[_Own, _Own]) -> State:
     if not (pair.a and pair.b):
         return "removed" if pair.a else "added"
-    if any(masks[0](change.before) != masks[1](change.after) for change in changes):
+    if not all(_is_incidental(change, *sides) for change in changes):
         return "changed"
     return "moved" if pair.moved else "incidental" if changes else "same"
 
 
-def _mask(run: Run) -> Mask:
-    """Blanks what a run made up for itself: a time during the run, and a UUID that it was not given."""
-    given = set(re.findall(_UUID, str(run.input)))
-
-    def own_time(found: re.Match[str]) -> str:
-        if run.started_at is None:
-            return found[0]
-        try:
-            moment = datetime.fromisoformat(found[0])
-            readings = (moment.timestamp(), moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
-        except (ValueError, OverflowError, OSError):
-            return found[0]
-        start, end = run.started_at - _CLOCK_SLACK_S, (run.ended_at or run.started_at) + _CLOCK_SLACK_S
-        return "<time>" if any(start <= reading <= end for reading in readings) else found[0]
-
-    return lambda text: re.sub(
-        _UUID, lambda id: id[0] if id[0] in given else "<id>", _TIME.sub(own_time, text)
+def _is_incidental(change: Change, own_a: _Own, own_b: _Own) -> bool:
+    # Fixed text is at the even places, and what looks volatile at the odd ones.
+    before, after = _VOLATILE.split(change.before), _VOLATILE.split(change.after)
+    return before[::2] == after[::2] and all(
+        was == now or (was in own_a and now in own_b)
+        for was, now in zip(before[1::2], after[1::2], strict=True)
     )
 
 

@@ -11,6 +11,8 @@ _CHOSEN = {"seed": "seed", "faults": "faults"}
 """Labels whose absence is a choice."""
 _OBSERVED = {"command": "command", "entry": "entry point", "git_commit": "git commit", "python": "python"}
 """Labels whose absence means that they are not known."""
+_BY_NAME = {"sources": "code", "packages": "package"}
+"""Labels that hold a checksum for each of the user's files, and a version for each package."""
 _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "seed": "model seed", "max_tokens": "max_tokens"}
 
 
@@ -44,8 +46,9 @@ def _chosen(run: Run) -> dict[str, str | None]:
 
 def _observed(run: Run) -> dict[str, str | None]:
     observed = {name: _text(run.attrs[key]) for key, name in _OBSERVED.items() if run.attrs.get(key)}
-    if isinstance(packages := run.attrs.get("packages"), dict):
-        observed |= {f"package {name}": _text(version) for name, version in packages.items()}
+    for key, label in _BY_NAME.items():
+        if isinstance(found := run.attrs.get(key), dict):
+            observed |= {f"{label} {name}": _text(version) for name, version in found.items()}
     timeouts: dict[str, list[Any]] = {}
     for step in run.tool_steps:
         timeouts.setdefault(f"{step.name} timeout (s)", []).append(step.attrs.get("timeout_s"))

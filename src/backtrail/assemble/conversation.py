@@ -71,17 +71,18 @@ def _read_step(step: Step, reader: PromptReader, tables: Tables) -> None:
             step.prompt.params.setdefault("timeout", step.attrs["timeout_s"])
         if step.status != "ok" and step.usage.input_tokens is None and "request_bytes" in start.metrics:
             step.estimated_input_tokens = int(start.metrics["request_bytes"]) // _BYTES_PER_TOKEN
+    response = None
     try:
         if end and end.attrs.get("body") == "wire":
-            step.reply = protocol.read_reply(
-                protocol.body_of(msgspec.json.decode(end.body, type=WireResponse))
-            )
+            response = msgspec.json.decode(end.body, type=WireResponse)
+            step.reply = protocol.read_reply(protocol.body_of(response))
         elif end and end.attrs.get("body") == "reply":
             step.reply = msgspec.json.decode(end.body, type=Reply)
         elif step.status == "ok" and isinstance(protocol, Function):
             step.reply = protocol.read_result(step.output)
     except MALFORMED:
-        step.reply = Reply(Message("assistant", as_text(values.plain(end.read_body())) if end else ""))
+        text = response.text if response else as_text(values.plain(end.read_body())) if end else ""
+        step.reply = Reply(Message("assistant", text))
     if step.reply:
         step.message_index = step.reply.message.source_index
         if step.usage == Usage():

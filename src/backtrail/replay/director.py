@@ -3,12 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
 from typing import Any, NoReturn
 
 import msgspec
 
 from backtrail import redact, values
+from backtrail.analysis.periods import Period
 from backtrail.jsontext import dumps, loads
 from backtrail.model.events import Event, as_body
 from backtrail.record.context import scope_var
@@ -17,12 +17,12 @@ from backtrail.record.seam import Call, Directive, Director
 from backtrail.replay import outcomes
 from backtrail.replay.bare_tools import BareTools
 from backtrail.replay.difference import first_difference
+from backtrail.replay.finishing import MAX_WAIT_S, FinishingOrder
 from backtrail.replay.halting import STOP_EVENT, Stop, Stopped
 from backtrail.replay.isolation import Isolation
-from backtrail.replay.live_values import LiveValues
+from backtrail.replay.live_values import LiveValues, ask_for_value
 from backtrail.replay.matching import Match, Matcher
-from backtrail.replay.moments import Period
-from backtrail.replay.plan import Plan
+from backtrail.replay.plan import Plan, is_named
 from backtrail.replay.requests import LiveRequests, Request
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.uuids import FreshUuids
@@ -67,6 +67,8 @@ class ReplayDirector(Director):
         self.live.originals |= session.given_values
         self.live_values = LiveValues(self.bindings.live_of, self.live.originals)
         self.bare_tools = BareTools(self.tape, self.plan.live_tools)
+        # A chaos trial keeps a clock of its own.
+        self._order = FinishingOrder(() if self.plan.trial else self.tape.takes)
         self._recorder: Recorder | None = None
         self._answering: dict[str, _Answering] = {}
         self._performing: dict[str, Directive] = {}
@@ -135,9 +137,7 @@ class ReplayDirector(Director):
 
     def serve(self, call: Call, take: Take) -> Directive:
         if take.handed_over:
-            self._refuse_stand_ins(
-                call, take, "A tool", self.live_values.put_into(" ".join(take.handed_over))
-            )
+            self.refuse_stand_ins(call, take, "A tool", self.live_values.put_into(" ".join(take.handed_over)))
         answering = self._answering.setdefault(call.scope.span_id, _Answering(take))
         outcome = take.outcomes[answering.served] if answering.served < len(take.outcomes) else None
         answering.served += 1
@@ -148,13 +148,16 @@ class ReplayDirector(Director):
         if outcome is None or outcomes.was_cancelled(outcome):
             return self._await_cancellation(call, take, labels)
         labels |= {key: outcome.attrs[key] for key in ("estimated",) if key in outcome.attrs}
-        return Directive(instead=lambda: self._relive(call, take, outcome), final=True, labels=labels)
+        directive = Directive(instead=lambda: self._relive(call, take, outcome), final=True, labels=labels)
+        if answering.served == len(take.outcomes) and (ready := self._order.turn_of(take)):
+            directive.ready, directive.wait_s = ready, min(take.ended_at - take.started_at, MAX_WAIT_S)
+        return directive
 
     def perform(self, call: Call, take: Take | None = None, input: Any = None) -> Directive:
         """Let a call really happen. No tool or server is ever handed a stand-in."""
         if call.kind != "llm":
             sent = dumps([call.attrs.get("path"), loads(call.payload) | values.encode(input or {})])
-            self._refuse_stand_ins(call, take, call.name, sent.decode())
+            self.refuse_stand_ins(call, take, call.name, sent.decode())
         directive = Directive(input=input, labels={"live": take.id if take else True})
         self._performing[call.scope.span_id] = directive
         return directive
@@ -207,12 +210,9 @@ class ReplayDirector(Director):
         if self._recorder:
             self._recorder.note("replay.seen", body=as_body(seen))
 
-    def _refuse_stand_ins(self, call: Call, take: Take | None, receiver: str, text: str) -> None:
+    def refuse_stand_ins(self, call: Call, take: Take | None, receiver: str, text: str) -> None:
         for found in redact.find_stand_ins(text):
-            message = (
-                f"{receiver} would run for real with {found.text}, which stands in for a redacted value. "
-                f"Give the value: --value '{found.text}=VALUE'"
-            )
+            message = ask_for_value(receiver, found.text)
             self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
 
     def _has_same_key(self) -> bool:
@@ -233,6 +233,8 @@ class ReplayDirector(Director):
         return None
 
     def observe(self, call: Call, attrs: dict[str, Any], metrics: dict[str, Any]) -> None:
+        if take_id := attrs.get("served_from") or attrs.get("live"):
+            self._order.finish(take_id)
         if "status" not in attrs:
             self._answering.pop(call.scope.span_id, None)
             self._performing.pop(call.scope.span_id, None)
@@ -277,7 +279,7 @@ class ReplayDirector(Director):
 
 
 def _is_named(call: Call, patterns: tuple[str, ...]) -> bool:
-    return call.kind == "tool" and any(fnmatchcase(call.name, pattern) for pattern in patterns)
+    return call.kind == "tool" and is_named(call.name, patterns)
 
 
 def _named(take: Take) -> str:

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from backtrail import values
 from backtrail.jsontext import loads
-from backtrail.model.messages import Message, Reply
+from backtrail.model.messages import Message, Reply, ToolCall
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.function import Function
 from backtrail.providers.protocol import MALFORMED, Protocol
@@ -66,16 +66,22 @@ class RequestEditor:
         return shape == self._replaced_system
 
 
-def offered_tools(call: Call) -> list[str]:
+def offers_hosted_tool(call: Call) -> bool:
+    """A tool that the provider runs is offered by its name alone. Chat Completions has none."""
     protocol = protocol_of(call)
+    if call.attrs.get("protocol") in (None, "openai.chat"):
+        return False
     try:
-        items = loads(call.payload).get(protocol.tools_field) or ()
-        return [tool.name for item in items for tool in protocol.read_tools(item)]
+        request = loads(call.payload)
+        tools = [
+            tool for item in request.get(protocol.tools_field) or () for tool in protocol.read_tools(item)
+        ]
     except MALFORMED:
-        return []
+        return False
+    return "mcp_servers" in request or any(not (tool.description or tool.parameters) for tool in tools)
 
 
-def requested_tools(call: Call, result: Any) -> list[str]:
+def requested_tools(call: Call, result: Any) -> list[ToolCall]:
     """The tools that the result of a model call asks the program to run."""
     protocol = protocol_of(call)
     try:
@@ -85,7 +91,7 @@ def requested_tools(call: Call, result: Any) -> list[str]:
             reply = protocol.read_reply(protocol.body_of(result))
     except MALFORMED:
         return []
-    return [tool.name for tool in reply.message.tool_calls if not tool.hosted]
+    return [tool for tool in reply.message.tool_calls if not tool.hosted]
 
 
 def protocol_of(call: Call) -> Protocol:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NoReturn
 
 from backtrail import values
@@ -78,13 +78,23 @@ def _import_function(entry: Entry, active: process.Process) -> Callable[..., Any
         # In a process that has not joined a run, an outermost agent call begins by starting one.
         with swapped(active, "joined", False), swapped(active, "start_run", stop_importing):
             module = _import_module(entry)
-        function: Callable[..., Any] = reduce(getattr, entry.function.split("."), module)  # type: ignore[assignment]
+        *path, name = entry.function.split(".")
+        owner = reduce(getattr, path, module)
+        function: Callable[..., Any] = getattr(owner, name)
     except (Exception, SystemExit) as error:
         raise NoVerdictError(
             f"Cannot import {entry.function} from {entry.file or entry.module}: {error!r}. "
             "Name it with --agent MODULE:FUNCTION, or name a command: -- CMD"
         ) from None
-    return function
+    if not (isinstance(owner, type) and "self" in inspect.signature(function).parameters):
+        return function
+    objects = {id(found): found for found in vars(module).values() if issubclass(type(found), owner)}
+    if len(objects) != 1:
+        raise NoVerdictError(
+            f"{entry.function} needs a live {owner.__name__} object, and its module has {len(objects)}. "
+            f"Name one with --agent MODULE:OBJECT.{name}, or name a command: -- CMD"
+        )
+    return MethodType(function, *objects.values())
 
 
 def _import_module(entry: Entry) -> ModuleType:
@@ -105,7 +115,8 @@ def _import_module(entry: Entry) -> ModuleType:
         sys.modules["__main__"], sys.argv[:] = module, [entry.file or ""]
         # As in a script that is run, so that `multiprocessing` finds it by its path.
         module.__spec__, module.__package__ = None, _package_of(entry.file or "")
-    with suppress(_AgentCalled):
+    # A chat loop with no main guard finds no input: what was typed is in the agent's arguments.
+    with suppress(_AgentCalled, EOFError):
         spec.loader.exec_module(module)
     return module
 

@@ -5,12 +5,21 @@ from functools import partial
 from typing import Any
 
 from backtrail import values
-from backtrail.jsontext import dumps, loads
+from backtrail.jsontext import as_text, dumps, loads
+from backtrail.model.wire import Frame, WireResponse
 from backtrail.record.seam import Call, Directive
+from backtrail.redact import find_stand_ins
 from backtrail.replay.director import ReplayDirector, Session
-from backtrail.replay.editing import RequestEditor, offered_tools, replaced_outcome, requested_tools
+from backtrail.replay.editing import (
+    RequestEditor,
+    offers_hosted_tool,
+    protocol_of,
+    replaced_outcome,
+    requested_tools,
+)
 from backtrail.replay.halting import Stop
 from backtrail.replay.ledger import Ledger, price_of
+from backtrail.replay.live_values import ask_for_value
 from backtrail.replay.matching import Match
 from backtrail.replay.plan import Fork
 from backtrail.replay.requests import Request
@@ -58,11 +67,8 @@ class ForkDirector(ReplayDirector):
     def _at_point(self, call: Call, request: Request, take: Take, *, same_input: bool) -> Directive:
         edit = self._fork.edit
         if directive := replaced_outcome(call, edit):
-            if (
-                call.kind == "llm"
-                and directive.instead
-                and (stop := self._bare_tool_in(call, directive.instead()))
-            ):
+            replies = call.kind == "llm" and directive.instead
+            if replies and (stop := self._bare_tool_in(call, replies())):
                 self.stop(call, stop)
             return directive
         if call.kind == "llm":
@@ -140,6 +146,8 @@ class ForkDirector(ReplayDirector):
         return self.is_live(call) and any(values.unrestorable(end.read_body()) for end in take.outcomes)
 
     def _ask_model(self, call: Call) -> Directive:
+        if offers_hosted_tool(call):
+            self.refuse_stand_ins(call, None, "A tool of the provider's", call.payload.decode())
         if self._ledger:
             if cap := self._fork.cap_reached(self._ledger.spent()):
                 self.stop(call, Stop(kind="cap", message=f"Stopped at the cap of {cap}."))
@@ -151,28 +159,33 @@ class ForkDirector(ReplayDirector):
         directive = self.perform(call, input=request)
         if changes:
             directive.labels["sent_with"] = changes
-        # Looking into a reply holds its stream back, so that is done only where it could start a bare tool.
-        if not call.parent.dispatcher and self.bare_tools.unguarded(offered_tools(call)):
+        # This holds a stream back to its end. A hooked framework stops its own tools, and needs no look.
+        if not call.parent.dispatcher:
             directive.alter = partial(self._vetted, call)
         return directive
 
     def _vetted(self, call: Call, result: Any) -> Any:
-        if stop := self._bare_tool_in(call, result):
-            if getattr(result, "streamed", False):
-                self.stop(call, stop)
-            # The program cannot act on a whole reply before its step ends, and by then its cost is recorded.
-            self._stops_at_end[call.scope.span_id] = stop
+        if (stop := self._bare_tool_in(call, result)) is None:
+            return result
+        # The program cannot act on a whole reply before its step ends, and by then its cost is recorded.
+        self._stops_at_end[call.scope.span_id] = stop
+        if isinstance(result, WireResponse) and result.streamed:
+            whole = Frame(0.0, dumps(protocol_of(call).body_of(result)).decode())
+            return WireResponse(result.status, [("content-type", "application/json")], [whole])
         return result
 
     def _bare_tool_in(self, call: Call, result: Any) -> Stop | None:
-        for name in (
-            () if call.parent.dispatcher else self.bare_tools.unguarded(requested_tools(call, result))
-        ):
-            message = (
-                f"The model asked for {name}, which has no @backtrail.tool and so cannot be held back. "
-                f"Put that on it or, to let it run for real, add --live-tools={name}"
-            )
-            return Stop(kind="miss", message=message, tool=name)
+        for tool in () if call.parent.dispatcher else requested_tools(call, result):
+            if not self.bare_tools.is_bare(name := tool.name):
+                continue
+            if not self.bare_tools.let_run(name):
+                message = (
+                    f"The model asked for {name}, which has no @backtrail.tool and so cannot be held back. "
+                    f"Put that on it or, to let it run for real, add --live-tools={name}"
+                )
+                return Stop(kind="miss", message=message, tool=name)
+            for found in find_stand_ins(as_text(tool.arguments)):
+                return Stop(kind="stand-in", message=ask_for_value(name, found.text))
         return None
 
     def _unrecorded_tool(self, call: Call) -> Directive:

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
@@ -19,9 +18,10 @@ from backtrail.redact import Redactor, find_stand_ins
 from backtrail.replay.edits import point_of
 from backtrail.replay.keys import missing_model_keys
 from backtrail.replay.ledger import Ledger, price_of
-from backtrail.replay.plan import Fork, Plan
+from backtrail.replay.live_values import ask_for_value, only_received
+from backtrail.replay.plan import Edit, Fork, Plan, is_named
 from backtrail.replay.rerun import Output, Rerun, Rerunner
-from backtrail.replay.verdict import Effects, effects_of, stopped_call
+from backtrail.replay.verdict import Effects, effects_of, end_labels, ending_of, stopped_call
 
 Grade = Literal["passed", "failed", "finished", "stopped"]
 """`finished`: nothing was expected of it. `stopped`: neither a pass nor a failure."""
@@ -116,13 +116,14 @@ class Forker:
             )
         if point.kind == "tool" and not point.inferred:
             self._check_tool(point, fork)
+        self._check_stand_ins(fork)
         if any(step.number > fork.at for step in run.llm_steps) or (
             point.kind == "llm" and not fork.edit.answers
         ):
             self._check_model(fork)
 
     def sample(self, fork: Fork, output: Output = "capture") -> Sample:
-        if cap := fork.cap_reached(self._ledger.spent()):
+        if cap := self.is_spent(fork):
             return Sample(run=None, at=fork.at, grade="stopped", message=f"Stopped at the cap of {cap}.")
         rerun = self.rerunner.rerun(self._plan_of(fork), output)
         run, stop = rerun.run, rerun.stop
@@ -143,6 +144,9 @@ class Forker:
             call = stopped_call(run)
             sample.grade, sample.message, sample.tool = "stopped", stop.message, stop.tool
             sample.step, sample.answer = (call and call.number) or None, None
+        elif not stop and self._fell_short(fork, run):
+            sample.grade = "stopped"
+            sample.message = f"The program {ending_of(run)} before it reached step {fork.at}."
         elif self.goal.is_set and self.goal.is_met(rerun, self.redactor):
             sample.grade = "passed"
         elif live and (error := live[-1].error) and _is_outage(live[-1]):
@@ -150,21 +154,23 @@ class Forker:
             sample.message = f"The model could not be asked: {error.type}: {error.message[:200]}"
         else:
             sample.grade = "failed" if self.goal.is_set else "finished"
-            ended = f"The program ended with {run.error.type if run.error else run.reason}."
-            sample.message = stop.message if stop else ended * (run.status in ("failed", "crashed"))
+            ended = f"The program {ending_of(run)}." * (run.status in ("failed", "crashed"))
+            sample.message = stop.message if stop else ended
         return sample
 
     def samples(self, forks: Iterable[Fork], jobs: int) -> Iterator[Sample]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        pool = ThreadPoolExecutor(jobs)
-        try:
-            yield from pool.map(self.sample, forks)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return self.rerunner.in_parallel(self.sample, forks, jobs)
 
     def is_spent(self, fork: Fork) -> str | None:
         return fork.cap_reached(self._ledger.spent())
+
+    def _fell_short(self, fork: Fork, run: Run) -> bool:
+        """Whether the fork was never tried. With no edit, ending sooner may be what the new code does."""
+        steps = self.rerunner.run.steps
+        if steps[fork.at - 1].inferred or (fork.edit == Edit() and run.status not in ("failed", "crashed")):
+            return False
+        earlier = {step.id for step in steps[: fork.at - 1]}
+        return all(step.served_from in earlier for step in run.steps if not step.inferred)
 
     def _plan_of(self, fork: Fork) -> Plan:
         return msgspec.structs.replace(
@@ -172,16 +178,27 @@ class Forker:
         )
 
     def _always_runs(self, step: Step) -> bool:
-        patterns = self.rerunner.settings.live_tools
-        return bool(step.attrs.get("live")) or any(fnmatchcase(step.name, pattern) for pattern in patterns)
+        return bool(step.attrs.get("live")) or is_named(step.name, self.rerunner.settings.live_tools)
+
+    def _may_run(self, step: Step) -> bool:
+        return self._always_runs(step) or is_named(step.name, self.plan.live_tools)
+
+    def _check_stand_ins(self, fork: Fork) -> None:
+        """What the model passed to a tool when recorded, it is likely to pass again."""
+        run, unbound = self.rerunner.run, only_received(self.rerunner.run) - self.rerunner.given.keys()
+        for step in run.tool_steps:
+            edited = step.number == fork.at and (fork.edit.answers or fork.edit.arguments)
+            if step.number < fork.at or edited or not self._may_run(step):
+                continue
+            for found in find_stand_ins(as_text(step.input)):
+                if found.text in unbound:
+                    raise NoVerdictError(ask_for_value(f"Step {step.number} ({step.name})", found.text))
 
     def _check_tool(self, point: Step, fork: Fork) -> None:
-        arguments = (
-            point.input | values.plain(fork.edit.arguments or {}) if isinstance(point.input, dict) else {}
-        )
-        is_live = self._always_runs(point) or any(fnmatchcase(point.name, p) for p in self.plan.live_tools)
         if fork.edit.arguments is None:
             return
+        arguments = point.input | values.plain(fork.edit.arguments) if isinstance(point.input, dict) else {}
+        is_live = self._may_run(point)
         if not is_live and all(
             (step.name, step.input) != (point.name, arguments) for step in self.rerunner.run.steps
         ):
@@ -194,7 +211,8 @@ class Forker:
 
     def _check_model(self, fork: Fork) -> None:
         run, settings = self.rerunner.run, self.rerunner.settings
-        if any("host" in step.attrs for step in run.llm_steps) and (names := missing_model_keys(run)):
+        names = missing_model_keys(run, self.rerunner.program.cwd)
+        if names and any("host" in step.attrs for step in run.llm_steps):
             raise NoVerdictError(f"A fork asks the real model, and needs its key. Set {' or '.join(names)}.")
         if fork.max_cost_usd is None:
             return
@@ -255,7 +273,7 @@ def _joined(effects: Iterable[Effects]) -> Effects:
 
 
 def _is_live(step: Step) -> bool:
-    return any(attempt.end is not None and "live" in attempt.end.attrs for attempt in step.attempts)
+    return bool(end_labels(step, "live"))
 
 
 def _is_outage(step: Step) -> bool:

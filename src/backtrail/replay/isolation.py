@@ -1,6 +1,7 @@
 """Blocks Python's sockets, and lists what the program's other code does to the world.
 
 An audit hook sees every thread and every library that uses the `socket` module, however it was imported.
+`native` covers the compiled libraries that do not.
 """
 
 import os
@@ -9,13 +10,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from types import FrameType
 from typing import Any
 
+from backtrail.replay.native import guard_clients, without_uvloop
 from backtrail.replay.swapping import swapped
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _PAIR_MAKERS = ("socketpair", "_fallback_socketpair")
 """On Windows a socket pair, which every event loop has, is a connection to itself."""
+_PROBING_MODULES = ("platform", "ctypes.util")
+"""These start `uname` and the like, to learn what machine this is."""
 
 _handlers: dict[str, Callable[..., None]] = {}
 
@@ -38,9 +43,9 @@ class Isolation:
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        _install_audit_hook()
+        _install_hooks()
         outer = dict(_handlers)
-        with ExitStack() as stack:
+        with ExitStack() as stack, without_uvloop():
             # These look a name up before they raise their audit event, so they are checked earlier too.
             for method in ("connect", "connect_ex", "sendto"):
                 stack.enter_context(swapped(socket.socket, method, self._checking_name(method)))
@@ -111,6 +116,8 @@ class Isolation:
             self._note("file", name.removeprefix(os.getcwd() + os.sep))
 
     def _on_process(self, args: Any) -> None:
+        if any(frame.f_globals.get("__name__") in _PROBING_MODULES for frame in _stack()):
+            return
         words = [args] if isinstance(args, str | bytes | os.PathLike) else args
         self._note("process", " ".join(map(os.fsdecode, words)))
 
@@ -131,14 +138,15 @@ class Isolation:
 
 
 @cache
-def _install_audit_hook() -> None:
-    """An audit hook cannot be removed. Outside a rerun this one has no handlers, and does nothing."""
+def _install_hooks() -> None:
+    """An audit hook cannot be removed. Outside a rerun these have no handlers, and do nothing."""
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event in _handlers:
             _handlers[event](*args)
 
     sys.addaudithook(hook)
+    guard_clients(lambda *address: hook("socket.connect", (None, address)))
 
 
 def _is_internal(address: Any) -> bool:
@@ -150,9 +158,13 @@ def _is_internal(address: Any) -> bool:
 
 def calling_functions() -> Iterator[str]:
     """The names of the functions on this thread's stack."""
-    frame: Any = sys._getframe(1)
+    return (frame.f_code.co_name for frame in _stack())
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        yield frame.f_code.co_name
+        yield frame
         frame = frame.f_back
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from backtrail.model.run import Run
 from backtrail.replay.tape import redaction_of
@@ -31,10 +32,18 @@ def dummy_keys(run: Run, *, for_models: bool) -> dict[str, str]:
     return {name: f"backtrail-dummy-{name}-0000" for name in names if not os.environ.get(name)}
 
 
-def missing_model_keys(run: Run) -> list[str]:
-    """The providers' keys that the run had, if this environment has none of them."""
+def missing_model_keys(run: Run, folder: str) -> list[str]:
+    """The providers' keys that the run had, if a program in `folder` would find none of them."""
     names = [name for name in _recorded_variables(run) if _MODEL_KEY.fullmatch(name)]
-    return [] if any(map(os.environ.get, names)) else names
+    return [] if any(map(os.environ.get, names)) or dotenv_names(folder) & set(names) else names
+
+
+def dotenv_names(folder: str) -> set[str]:
+    """The variables that `load_dotenv()` would set there, unless they are set already."""
+    files = (parent / ".env" for parent in (Path(folder), *Path(folder).parents))
+    file = next(filter(os.path.isfile, files), None)
+    text = file.read_text("utf-8-sig", errors="replace") if file and os.access(file, os.R_OK) else ""
+    return set(re.findall(r"(?m)^[ \t]*(?:export +)?(\w+) *=", text))
 
 
 def _recorded_variables(run: Run) -> list[str]:

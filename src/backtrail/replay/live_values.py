@@ -1,11 +1,19 @@
 """Puts this execution's ids, and the values behind stand-ins, back into what is served."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from backtrail.jsontext import dumps
+from backtrail.model.events import CALL_EVENTS
 from backtrail.model.wire import Frame
+from backtrail.redact import find_stand_ins
 from backtrail.redact.streams import Edit, redact_frames
 from backtrail.replay.volatile import shape_of
+
+if TYPE_CHECKING:
+    from backtrail.model.run import Run
+
+_REQUESTS = frozenset({"content", *(events.start for events in CALL_EVENTS.values())})
 
 
 class LiveValues:
@@ -41,6 +49,24 @@ class LiveValues:
             if self._live_of.get(token, token) != token:
                 edits.append((start, end, token.encode()))
         return edits
+
+
+def only_received(run: "Run") -> set[str]:
+    """The stand-ins that a rerun is served before it sends them, and so never learns the values of."""
+    is_sent_first: dict[str, bool] = {}
+    for event in run.events:
+        # An agent's arguments come from the recording only if that agent is what gets called.
+        if event.type != "span.start" or "entry" in run.attrs:
+            for found in find_stand_ins(bytes(event.body).decode()):
+                is_sent_first.setdefault(found.text, event.type in _REQUESTS)
+    return {stand_in for stand_in, is_sent in is_sent_first.items() if not is_sent}
+
+
+def ask_for_value(receiver: str, stand_in: str) -> str:
+    return (
+        f"{receiver} would run for real with {stand_in}, which stands in for a redacted value. "
+        f"Give the value: --value '{stand_in}=VALUE'"
+    )
 
 
 def with_values(text: str, given: Mapping[str, str]) -> str:

@@ -1,5 +1,7 @@
 """What a rerun is to do. The command that starts it writes this, and each of its processes reads it."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -79,6 +81,10 @@ class Plan(msgspec.Struct, kw_only=True):
     @property
     def origin(self) -> Literal["fork", "chaos", "replay"]:
         return "fork" if self.fork else "chaos" if self.trial else "replay"
+
+
+def is_named(tool: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 class Entry(msgspec.Struct, kw_only=True):

@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from backtrail import values
 from backtrail.errors import BacktrailError, NoVerdictError
+from backtrail.jsontext import dumps
 from backtrail.model.run import Run
 from backtrail.redact import find_stand_ins
 from backtrail.replay.live_values import with_values
@@ -80,12 +81,14 @@ def entry_of(run: Run, module: str, function: str, file: str | None = None) -> E
     start = next((event for event in starts if agent and event.span_id == agent.id), None)
     if start is None or not isinstance(arguments := start.read_body(), dict):
         raise NoVerdictError("This run holds no call of an @agent function. Name its command: -- COMMAND")
+    # The object of a method is never recorded. The program's own takes its place.
+    arguments = {name: value for name, value in arguments.items() if name not in ("self", "cls")}
     if lost := values.unrestorable(arguments):
         raise NoVerdictError(
             f"{function} was called with {lost}, which a recording cannot hold. Put @backtrail.agent on a "
             "function of plain arguments, or name a command that calls this one: -- COMMAND"
         )
-    return Entry(module=module, function=function, file=file, arguments=Raw(bytes(start.body)))
+    return Entry(module=module, function=function, file=file, arguments=Raw(dumps(arguments)))
 
 
 def _calling(run: Run, module: str, function: str, file: str | None, cwd: str) -> Program:

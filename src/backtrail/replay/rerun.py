@@ -1,16 +1,19 @@
 """Runs a recorded program again in processes of its own: once in the foreground, or many times at once."""
 
+import math
 import os
 import random
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from fnmatch import fnmatchcase
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -23,9 +26,9 @@ from backtrail.record.recorder import RunAddress
 from backtrail.record.runs import end_run, start_run
 from backtrail.record.stdin import recorded_stdin
 from backtrail.replay.halting import STOP_EVENT, Stop
-from backtrail.replay.keys import dummy_keys
+from backtrail.replay.keys import dotenv_names, dummy_keys
 from backtrail.replay.live_values import with_values
-from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders, Plan
+from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders, Plan, is_named
 from backtrail.replay.program import Program
 from backtrail.replay.scratch import read_journals, scratch_settings
 from backtrail.replay.tape import cut_tape
@@ -33,6 +36,12 @@ from backtrail.settings import Settings
 
 Output = Literal["show", "capture", "both"]
 """What becomes of the program's output. With `both`, standard output is shown and captured."""
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_POLL_S = 0.02
+_given_up: ContextVar[threading.Event] = ContextVar("backtrail_given_up")
 
 
 class Rerun(NamedTuple):
@@ -56,11 +65,7 @@ class Rerun(NamedTuple):
 
 def check_replayable(run: Run, live_tools: Iterable[str]) -> None:
     """Refuse a run that has an obstacle, unless letting `live_tools` run removes it."""
-    patterns = tuple(live_tools)
-
-    def is_live(name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in patterns)
-
+    is_live = partial(is_named, patterns=tuple(live_tools))
     for obstacle in run.obstacles:
         step = run.steps[obstacle.step - 1] if obstacle.step else None
         if obstacle.kind == "inferred":
@@ -124,13 +129,21 @@ class Rerunner:
     def rerun_all(
         self, plans: Iterable[Plan], jobs: int | None = None, timeout_s: float | None = None
     ) -> Iterator[Rerun]:
-        """Run up to `jobs` at a time, by default one for each core. Results keep the plans' order."""
+        return self.in_parallel(lambda plan: self.rerun(plan, timeout_s=timeout_s), plans, jobs)
+
+    def in_parallel(self, work: Callable[[T], R], items: Iterable[T], jobs: int | None) -> Iterator[R]:
+        """Up to `jobs` at a time, by default one for each core. Results keep the items' order.
+
+        If they are given up, as by Ctrl-C, the programs under way are ended, and spend no more.
+        """
         from concurrent.futures import ThreadPoolExecutor
 
-        pool = ThreadPoolExecutor(jobs or os.cpu_count())
+        given_up = threading.Event()
+        pool = ThreadPoolExecutor(jobs or os.cpu_count(), initializer=_given_up.set, initargs=(given_up,))
         try:
-            yield from pool.map(lambda plan: self.rerun(plan, timeout_s=timeout_s), plans)
+            yield from pool.map(work, items)
         finally:
+            given_up.set()
             pool.shutdown(cancel_futures=True)
 
     def _labels(self, plan: Plan) -> dict[str, Any]:
@@ -158,6 +171,10 @@ class Rerunner:
         if self._load is None:
             ours |= {"BACKTRAIL_REDACT_KEY": settings.redact_key, "BACKTRAIL_MIN_FREE_MB": "0"}
         keys = dummy_keys(self.run, for_models=plan.fork is None)
+        marked_live = any(step.attrs.get("live") for step in self.run.steps)
+        if plan.live_tools or settings.live_tools or marked_live:
+            # A dummy would hide the real key that a live tool needs.
+            keys = {name: keys[name] for name in keys.keys() - dotenv_names(self.program.cwd)}
         return launch.environment(launch.Launch(address=address), settings, hash_seed) | keys | ours
 
     def _execute(
@@ -181,11 +198,12 @@ class Rerunner:
 
 
 def _wait(child: "subprocess.Popen[bytes]", timeout_s: float | None) -> int:
-    try:
-        return child.wait(timeout_s)
-    except subprocess.TimeoutExpired:
-        child.kill()
-        return child.wait()
+    deadline, given_up = time.monotonic() + (timeout_s or math.inf), _given_up.get(None)
+    while time.monotonic() < deadline and not (given_up and given_up.is_set()):
+        with suppress(subprocess.TimeoutExpired):
+            return child.wait(_POLL_S)
+    child.kill()
+    return child.wait()
 
 
 def _wait_showing(child: "subprocess.Popen[bytes]", copy: IO[bytes]) -> int:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Raw
 
+from backtrail.analysis.periods import Period, period_of
 from backtrail.jsontext import as_text
 from backtrail.model.events import CallKind, Event
 from backtrail.redact import find_stand_ins
-from backtrail.replay.moments import Period
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run, Span, Step
@@ -66,7 +66,7 @@ def cut_tape(run: "Run") -> Tape:
     for step in steps.values():
         if (start := step.attempts[0].start) is None:
             continue
-        around = _ancestors(step, groups)
+        around = ancestors(step, groups)
         take = Take(
             id=step.id,
             number=step.number,
@@ -95,10 +95,6 @@ def cut_tape(run: "Run") -> Tape:
     )
 
 
-def period_of(run: "Run") -> Period:
-    return Period(run.events[0].ts, run.ended_at or run.events[-1].ts, run.attrs.get("utc_offset_s"))
-
-
 def redaction_of(run: "Run") -> dict[str, Any]:
     rules = run.attrs.get("redaction")
     return rules if isinstance(rules, dict) else {}
@@ -113,7 +109,7 @@ def _handed_over(run: "Run") -> dict[int | None, list[str]]:
     return found
 
 
-def _ancestors(step: "Step", groups: dict[str, "Span | Step"]) -> list["Span | Step"]:
+def ancestors(step: "Step", groups: dict[str, "Span | Step"]) -> list["Span | Step"]:
     """Innermost first. A file may make parents of each other, so none is visited twice."""
     found: dict[str, Span | Step] = {}
     parent_id = step.parent_id

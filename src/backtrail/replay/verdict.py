@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 import msgspec
 
+from backtrail.analysis.periods import period_of
 from backtrail.jsontext import dumps, loads
 from backtrail.model.run import Run, Step
 from backtrail.redact import find_stand_ins
 from backtrail.replay.difference import Difference, first_difference
 from backtrail.replay.halting import STOP_EVENT, Stop
 from backtrail.replay.rerun import Rerun
-from backtrail.replay.tape import Take, cut_tape, period_of, redaction_of
+from backtrail.replay.tape import Take, ancestors, cut_tape, redaction_of
 from backtrail.replay.uuids import FreshUuids
 from backtrail.replay.volatile import Bindings, Forgiven
 
@@ -40,7 +41,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     source: str | None = None
     difference: Difference | None = None
     hints: list[str] = []
-    """Likely causes."""
+    """The likely causes of a divergence, or what a faithful replay leaves unproved."""
     served: int = 0
     forgiven: list[Forgiven] = []
     effects: Effects = msgspec.field(default_factory=Effects)
@@ -75,6 +76,8 @@ def judge(recorded: Run, rerun: Rerun) -> Verdict:
     verdict.forgiven = list(dict.fromkeys(forgiven))
     if verdict.verdict == "diverged":
         verdict.hints = list(_hints(recorded, replayed, verdict))
+    elif verdict.verdict == "faithful":
+        verdict.hints = list(_caveats(recorded, replayed, verdict.effects, is_whole=stop is None))
     return verdict
 
 
@@ -87,7 +90,7 @@ def effects_of(rerun: Run) -> Effects:
     ran = (
         step
         for step in rerun.tool_steps
-        if _end_labels(step, "live") or (step.inferred and step.status == "ok")
+        if end_labels(step, "live") or (step.inferred and step.status == "ok")
     )
     return Effects(files, processes, connections, blocked, list(dict.fromkeys(step.name for step in ran)))
 
@@ -105,14 +108,37 @@ def _of_stop(recorded: Run, replayed: Run, stop: Stop | None) -> Verdict | None:
     if recorded.status in ("crashed", "running") and stop.kind == "miss" and not _unasked(recorded, replayed):
         return Verdict(verdict="faithful", message="The recording ends here, before the run did.")
     call = stopped_call(replayed)
+    apart = _recorded_apart(recorded, replayed, call) if call and stop.kind == "miss" else None
     return Verdict(
-        verdict="diverged" if stop.kind == "miss" else "refused",
-        step=stop.step or (call and call.number) or None,
-        message=stop.message,
+        verdict="diverged" if stop.kind == "miss" and not apart else "refused",
+        step=None if apart else stop.step or (call and call.number) or None,
+        message=apart or stop.message,
         code=call.code if call else None,
         source=call.attrs.get("source") if call else None,
-        difference=stop.difference,
+        difference=None if apart else stop.difference,
     )
+
+
+def _recorded_apart(recorded: Run, replayed: Run, call: Step) -> str | None:
+    """After `init`, a process makes many runs. A call that went to another is no sign of a change."""
+    if any(event.type == "process.start" for event in recorded.events):
+        return None
+    around = ancestors(call, {group.id: group for group in (*replayed.spans, *replayed.steps)})
+    agent = next((group for group in reversed(around) if group.kind == "agent"), None)
+    whole = "or record the whole command with `backtrail run`."
+    if "entry" in recorded.attrs:
+        if agent and agent is next(span for span in replayed.spans if span.kind == "agent"):
+            return None
+        return (
+            f"This call to {call.name} is outside the one agent call that this run holds. Move it into the "
+            f'agent or under `if __name__ == "__main__"`, {whole}'
+        )
+    if agent and "command" in recorded.attrs and all(span.name != agent.name for span in recorded.spans):
+        return (
+            f"The program calls the agent {agent.name}, and after init() each such call is a run of its "
+            f"own. Replay one of those, {whole}"
+        )
+    return None
 
 
 def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[Forgiven]) -> Verdict:
@@ -124,7 +150,7 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
             f"Step {step.number} ({step.name}) was never asked for"
             + f", nor were {others} more" * bool(others)
         )
-        message += f". This time the program {_ending(replayed)}." if replayed.status == "failed" else "."
+        message += f". This time the program {ending_of(replayed)}." if replayed.status == "failed" else "."
         return Verdict(
             verdict="diverged",
             step=step.number,
@@ -135,7 +161,7 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
     if stop or recorded.status in ("crashed", "running"):
         return Verdict(verdict="faithful", step=last, message=stop.message if stop else "")
     if not _ended_alike(recorded, replayed):
-        message = f"When recorded the program {_ending(recorded)}, and this time it {_ending(replayed)}."
+        message = f"When recorded the program {ending_of(recorded)}, and this time it {ending_of(replayed)}."
         return Verdict(verdict="diverged", message=message)
     bindings = _bindings(recorded, replayed, forgiven)
     if difference := first_difference(_answer(recorded), _answer(replayed), bindings):
@@ -144,14 +170,14 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
         )
     forgiven += bindings.forgiven
     return Verdict(
-        verdict="faithful", message=f"It {_ending(replayed)}, as recorded." * (recorded.status == "failed")
+        verdict="faithful", message=f"It {ending_of(replayed)}, as recorded." * (recorded.status == "failed")
     )
 
 
 def _unasked(recorded: Run, replayed: Run) -> list[Take]:
     calls = (*replayed.steps, *replayed.io_calls)
-    ran = {label for step in calls for label in _end_labels(step, "live")}
-    asked = ran | {label for step in calls for label in _end_labels(step, "served_from")}
+    ran = {label for step in calls for label in end_labels(step, "live")}
+    asked = ran | {label for step in calls for label in end_labels(step, "served_from")}
     return [
         take
         for take in cut_tape(recorded).takes
@@ -161,7 +187,7 @@ def _unasked(recorded: Run, replayed: Run) -> list[Take]:
     ]
 
 
-def _end_labels(step: Step, label: str) -> list[Any]:
+def end_labels(step: Step, label: str) -> list[Any]:
     ends = (attempt.end for attempt in step.attempts)
     return [end.attrs[label] for end in ends if end and label in end.attrs]
 
@@ -173,7 +199,7 @@ def _ended_alike(recorded: Run, replayed: Run) -> bool:
     return same_status and len(errors) <= 1 and (None in codes or len(codes) == 1)
 
 
-def _ending(run: Run) -> str:
+def ending_of(run: Run) -> str:
     if run.status in ("ok", "degraded"):
         return "finished"
     if run.status == "paused":
@@ -228,6 +254,18 @@ def _hints(recorded: Run, replayed: Run, verdict: Verdict) -> Iterator[str]:
     was, now = (run.attrs.get("git_commit") for run in (recorded, replayed))
     if was and now and was != now:
         yield f"It was recorded at commit {was[:8]}, and this is {now[:8]}."
+
+
+def _caveats(recorded: Run, replayed: Run, effects: Effects, *, is_whole: bool) -> Iterator[str]:
+    """Neither is a divergence: libraries report home, and download what they have not cached yet."""
+    for target in effects.blocked[:1]:
+        yield (
+            f"The program went on without {target}, so what it does with that connection was not replayed. "
+            f"Make the connection inside a tool, or add --allow-host {target}"
+        )
+    served = {label for call in replayed.io_calls for label in end_labels(call, "served_from")}
+    if is_whole and (skipped := [call.name for call in recorded.io_calls if call.id not in served]):
+        yield f"Recorded HTTP calls that were not made again: {', '.join([*dict.fromkeys(skipped)][:5])}."
 
 
 def _unbound_stand_ins(recorded: Run, replayed: Run) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from backtrail import redact
-from backtrail.replay import moments
-from backtrail.replay.moments import Period
+from backtrail.analysis import periods
+from backtrail.analysis.periods import Period
 from backtrail.replay.uuids import FreshUuids
 
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
@@ -56,7 +56,7 @@ def _token_spans(text: str) -> Iterator[tuple[int, int]]:
 def _pattern() -> Any:
     import re2
 
-    return re2.compile("|".join((_CALL_ID, moments.PATTERN, _HEX_ID)))
+    return re2.compile("|".join((_CALL_ID, periods.PATTERN, _HEX_ID)))
 
 
 def stand_in_kind(token: str) -> str | None:

@@ -28,8 +28,12 @@ _FORGIVEN = {"time": "timestamp", "uuid": "UUID", "stand-in": "redacted value"}
 def print_verdict(run: Run, verdict: "Verdict") -> None:
     console = stderr_console()
     where = f" at step {verdict.step}" if verdict.step and verdict.verdict != "faithful" else ""
-    served = f", {verdict.served:,} of {count(len(run.steps), 'step')} served."
-    say(console, Text.assemble(f"replay of {short_id(run.id)}: ", status(verdict.verdict), where, served))
+    served = f", {verdict.served:,} of {count(len(run.steps), 'step')} served"
+    if verdict.verdict == "faithful" and (blocked := verdict.effects.blocked):
+        served += f", but with {count(len(blocked), 'connection')} blocked"
+    say(
+        console, Text.assemble(f"replay of {short_id(run.id)}: ", status(verdict.verdict), where, served, ".")
+    )
     forgiven = Counter(_FORGIVEN.get(pair.reason, pair.reason) for pair in verdict.forgiven)
     rows: Rows = [
         ("code", f"{verdict.code}  {verdict.source or ''}" if verdict.code else None),
@@ -55,7 +59,10 @@ def print_details(console: Console, before: Sequence[str], rows: Rows, after: Se
     for sentence in filter(None, before):
         console.print(f"  {sentence}", soft_wrap=True)
     if any(value is not None for _, value in rows):
-        console.print(Padding(fields(rows), (0, 0, 0, 2), expand=False))
+        for segments in console.render_lines(Padding(fields(rows), (0, 0, 0, 2))):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            console.print(line, soft_wrap=True)
     for sentence in after:
         console.print(f"  {sentence}", soft_wrap=True)
 

@@ -3,8 +3,12 @@
 import re
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import msgspec
+
+if TYPE_CHECKING:
+    from backtrail.model.run import Run
 
 _DAY_S = 86_400
 _EARLY_S = 600
@@ -19,6 +23,7 @@ _MONTH = rf"(?:{'|'.join(_MONTHS)}|{'|'.join(name[:3] for name in _MONTHS)})\b\.
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _NUMERAL = "[0-9〇零一二三四五六七八九十]"
 _HALF_OF_DAY = "(?:(?:凌晨|早上|上午|中午|下午|晚上) ?)?"
+_ZONE = r"[+-]\d\d:?\d\d| [+-]\d{4}\b| (?:UTC|[A-Z]{2,3}T)\b(?:[+-]\d\d:?\d\d)?"
 
 _DATE = "|".join(
     (
@@ -34,7 +39,7 @@ _WEEKDAY = (
     rf"|(?:星期|周|週|礼拜|禮拜)[{''.join(_CHINESE_WEEKDAYS)}]"
 )
 _CLOCK = (
-    rf"{_HALF_OF_DAY}\d{{1,2}}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
+    rf"{_HALF_OF_DAY}\d{{1,2}}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]\b)?(?:Z|{_ZONE})?"
     rf"|{_HALF_OF_DAY}\d{{1,2}} ?[点點时時] ?\d{{1,2}} ?分(?: ?\d{{1,2}} ?秒)?"
 )
 _COMPACT = r"20\d{6}(?:[T_-]\d{6})?"
@@ -101,6 +106,10 @@ class Period(msgspec.Struct, frozen=True):
             (hour * 3600 + minute * 60 - offset - earliest) % _DAY_S <= self.end + 1 - earliest
             for offset in offsets
         )
+
+
+def period_of(run: "Run") -> Period:
+    return Period(run.events[0].ts, run.ended_at or run.events[-1].ts, run.attrs.get("utc_offset_s"))
 
 
 def _number(numeral: str) -> int:
