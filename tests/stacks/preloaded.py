@@ -27,6 +27,7 @@ def serve(address, *modules):
     import select
     import signal
 
+    _let_programs_set_the_clock()
     for module in modules:
         importlib.import_module(module)
     gc.freeze()
@@ -39,6 +40,18 @@ def serve(address, *modules):
                 if os.fork() == 0:
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     _attend(client)
+
+
+def _let_programs_set_the_clock():
+    """`CLOCK_OFFSET_S` moves the date for the program and for Backtrail alike, as a real day would."""
+    import time
+
+    read = time.clock_gettime
+
+    def clock_gettime(clock):
+        return read(clock) + float(os.environ.get("CLOCK_OFFSET_S", 0)) * (clock == time.CLOCK_REALTIME)
+
+    time.clock_gettime, time.time = clock_gettime, lambda: clock_gettime(time.CLOCK_REALTIME)
 
 
 def _attend(client):
@@ -64,13 +77,9 @@ def _be_python(argv):
     import atexit
     import runpy
     import threading
-    import time
 
     from backtrail import startup
 
-    if offset_s := float(os.environ.get("CLOCK_OFFSET_S", 0)):
-        clock = time.time
-        time.time = lambda: clock() + offset_s
     code = 0
     try:
         startup.start()

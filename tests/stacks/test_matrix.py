@@ -1,7 +1,9 @@
 """Every stack in every mode: an ordinary program on the real packages, against a local server."""
 
 import json
+import os
 import subprocess
+import time
 
 import pytest
 
@@ -73,6 +75,7 @@ def test_a_stack_is_recorded_replayed_and_forked(stack, cell, project, server, n
     assert cell.record(mode, env=YESTERDAY).stdout == unrecorded.stdout
     assert cell.take_effects() == ["Atlantis", "Paris", "北京"]
     check_tree(run := project.load(), name, mode)
+    assert run.started_at < time.time() - 86_000 or not hasattr(os, "fork")
 
     connections = server.connections
     assert cell.cli("replay", "last", env=NO_KEYS).stdout == unrecorded.stdout
