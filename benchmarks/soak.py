@@ -78,23 +78,24 @@ def _listening(*arguments: str, env: dict[str, str]) -> Iterator[tuple[int, int]
 async def _load(port: int, options: argparse.Namespace, phase: _Phase) -> None:
     numbers, draw = itertools.count(), random.Random(0)
 
-    async def ask(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def ask() -> None:
+        # A connection each, or all the users could stay with the worker that started first.
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
         ticket = f"ticket-{next(numbers)}"
         writer.write(f"GET /{ticket} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
         if f": {ticket}\r\n".encode() not in (head := await reader.readuntil(b"\r\n\r\n")):
             raise RuntimeError(f"The service answered {head!r} for {ticket}.")
         phase.tickets.add(ticket)
+        writer.close()
 
     async def user() -> None:
         await asyncio.sleep(draw.uniform(0, _WARM_UP_S / 2))
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
         while (sent := time.monotonic()) < start + options.seconds:
-            await ask(reader, writer)
+            await ask()
             if sent > start:
                 phase.latencies_ms.append((time.monotonic() - sent) * 1000)
-        writer.close()
 
-    await ask(*await asyncio.open_connection("127.0.0.1", port))
+    await ask()
     start = time.monotonic() + _WARM_UP_S
     await asyncio.gather(*(user() for _ in range(options.concurrency)))
 
@@ -104,6 +105,8 @@ def _read_and_prune(settings: Settings, phase: _Phase, stop: threading.Event) ->
     env = {"BACKTRAIL_HOME": settings.home, "BACKTRAIL_COLD_AFTER_DAYS": str(10 / 86_400)}
     commands = itertools.cycle(_READERS)
     while not stop.wait(_READER_PAUSE_S):
+        if not phase.tickets:
+            continue
         if "prune" in (command := next(commands)):
             with Workspace(settings) as workspace:
                 workspace.add(event for _ in range(100) for event in _expired_run())
@@ -118,6 +121,8 @@ def _expired_run() -> list[Event]:
 
 def _watch(master: int, settings: Settings, phase: _Phase, stop: threading.Event) -> None:
     while not stop.wait(1):
+        if not phase.latencies_ms:
+            continue
         workers = Path(f"/proc/{master}/task/{master}/children").read_text().split()
         phase.memory_mb.append(sum(map(_memory_mb, workers)))
         phase.open_files.append(sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in workers))
@@ -164,7 +169,7 @@ def _lost_and_mixed(settings: Settings, tickets: set[str]) -> tuple[int, int]:
 
 
 def _flat(measure: str, samples: list[float], unit: str) -> Row:
-    """The second quarter against the last, since the first holds the warm-up."""
+    """The second quarter against the last, since caches still fill in the first."""
     quarter = max(len(samples) // 4, 1)
     early, late = statistics.median(samples[quarter : 2 * quarter]), statistics.median(samples[-quarter:])
     return Row(measure, f"{early:,.0f} to {late:,.0f} {unit}".strip(), "", "within 10%", late <= early * 1.1)
