@@ -185,3 +185,8 @@ def test_a_call_with_no_visible_result_is_not_sent_on_as_a_failure(read):
     exported = b"".join(WRITERS["otlp"](run, lambda run: diagnose(run, Settings())))
     assert b"cancelled" not in exported
     assert [step.name for step in read(exported)[0].steps] == ["gpt-4o", "weather"]
+
+
+def test_a_role_may_have_any_case_and_spaces_around_it(read):
+    [run] = read(traces(span(1, None, chat([text(" System ", "be brief")], text("assistant", "ok")))))
+    assert run.transcript[0].message.role == "system"

@@ -31,6 +31,7 @@ def bearer(token):
         ({"host": "127.0.0.1.evil.test"}, 403),
         ({"host": "evil.test@localhost"}, 403),
         ({"host": "[oops"}, 403),
+        ({"host": "localhost/x"}, 403),
         ({"origin": "http://evil.test"}, 403),
         ({"origin": "http://localhost:3000"}, 403),
         ({"origin": "null"}, 403),

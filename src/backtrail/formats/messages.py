@@ -131,7 +131,7 @@ def _unwrapped(body: Json, role: Role) -> list[Message] | None:
 def _message(item: Json, default_role: Role) -> list[Message]:
     """One message, after the tool results that it carries."""
     said = str(item.get("role") or default_role)
-    role = _ROLES.get(said.lower())
+    role = _ROLES.get(said.strip().lower())
     message = Message(role or "user", name=_label(item.get("name")) if role else said)
     content = _first(item, ("parts", "contents", "content"))
     results: list[Message] = []
