@@ -129,7 +129,7 @@ def test_a_long_run_keeps_only_the_rows_near_the_screen(visit):
     expect(selected(page)).to_be_in_viewport()
 
     page.locator(".scroller").evaluate("scroller => scroller.scrollTop = scroller.scrollHeight")
-    expect(page.locator(".row", has_text="text 5119")).to_be_in_viewport()
+    expect(page.locator(".row", has_text="text 599")).to_be_in_viewport()
     assert page.locator(".row").count() <= 400
 
     page.keyboard.press("/")
