@@ -84,6 +84,7 @@ def _measures(run: "RunSummary") -> Iterator[tuple[Measure, float | None]]:
     yield ("time", "ms"), run.duration_ms
     yield ("model calls", "count"), run.llm_calls
     yield ("tool calls", "count"), run.tool_calls
+    yield ("retries", "count"), run.retries
     yield ("tokens", "tokens"), total([run.input_tokens, run.output_tokens])
     yield ("cost", "usd"), None if run.unpriced_steps else run.cost_usd
     # A run that was scored again counts once, by its latest score.

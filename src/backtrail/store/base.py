@@ -75,6 +75,7 @@ class RunSummary(msgspec.Struct, kw_only=True):
     cost_usd: float | None
     unpriced_steps: int = 0
     """Model calls that `cost_usd` leaves out."""
+    retries: int = 0
     origin: Origin = "recorded"
     parent_run_id: str | None = None
     session_id: str | None = None
@@ -135,6 +136,7 @@ def summarize(run: Run, diagnosis: Diagnosis | None = None) -> RunSummary:
         "llm_calls": len(run.llm_steps),
         "tool_calls": len(run.tool_steps),
         "unpriced_steps": len(run.unpriced_steps),
+        "retries": sum(max(len(step.attempts) - 1, 0) for step in run.steps if not step.served_from),
         "input": None if run.input is None else excerpt(run.input),
         "health": diagnosis and diagnosis.health,
         "main_finding": diagnosis and next((finding.kind for finding in diagnosis.findings), None),

@@ -119,7 +119,6 @@ def entry_of(
         "slowest_llm_ms": max(
             (s.duration_ms for s in steps if s.kind == "llm" and s.duration_ms), default=None
         ),
-        "retries": sum(error.retries for error in errors),
         "fallbacks": sum(step.fallback for step in performed),
         "turn_limit": int(Label("note", "turn_limit") in labels),
         "annotated": int(Label("note", "score") in labels or Label("note", "pin") in labels),

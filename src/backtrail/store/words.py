@@ -126,7 +126,7 @@ def _contents(run: Run) -> Iterator[tuple[int | None, str, Any]]:
 
 
 def _failure(failure: Failure | None) -> str | None:
-    return failure and f"{failure.type}: {failure.message}"
+    return f"{failure.type}: {failure.message}" if failure else None
 
 
 def _leaves(value: Any, depth: int) -> Iterator[str]:

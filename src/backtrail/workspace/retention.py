@@ -41,8 +41,7 @@ class Pruning(msgspec.Struct, kw_only=True):
 def plan(workspace: Workspace, progress: Progress | None = None) -> Pruning:
     """Change nothing but the index: what is kept depends on findings, which must be up to date."""
     settings, store = workspace.settings, workspace.store
-    workspace.fold()
-    workspace.indexer.catch_up(skip=_live(workspace), progress=progress)
+    _refresh(workspace, progress)
     cold_before = time.time() - settings.cold_after_days * DAY_S
     expired_before = cold_before - settings.delete_after_days * DAY_S
     old = Sql("runs.time < ?", [cold_before])
@@ -94,9 +93,14 @@ def prune_if_due(workspace: Workspace) -> None:
             prune(workspace, planned)
 
 
+def _refresh(workspace: Workspace, progress: Progress | None = None) -> None:
+    workspace.fold()
+    workspace.indexer.catch_up(skip=_live(workspace), progress=progress)
+
+
 def _delete(workspace: Workspace, run_ids: Sequence[str]) -> list[str]:
     # One may have been scored or forked since the plan was made.
-    workspace.sync()
+    _refresh(workspace)
     if still := _prunable(workspace, workspace.store.among("runs.id", run_ids)):
         workspace.store.delete(still, workspace.indexer.words, remember=True)
     return still
