@@ -11,6 +11,12 @@ def test_a_time_with_its_zone_replays_in_another_zone(lab):
     lab.replay(env={"TZ": "JST-9"})
 
 
+def test_a_changed_date_is_not_blamed_on_order(lab):
+    lab.record("from kit import ask\nask('Book 2031-05-01')")
+    lab.change("05-01", "05-02")
+    assert lab.replay(code=1).report["hints"] == []
+
+
 def test_results_that_are_collected_as_they_finish_keep_their_order(lab):
     recorded = lab.record("""
         import asyncio, backtrail

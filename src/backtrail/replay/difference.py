@@ -29,7 +29,8 @@ def first_difference(recorded: Any, live: Any, bindings: Bindings) -> Difference
     """Whatever `bindings` forgive is passed over."""
     difference = next(_differences(recorded, live, "", bindings), None)
     if difference:
-        difference.only_order = _words(recorded) == _words(live)
+        was, now = _words(recorded), _words(live)
+        difference.only_order = was != now and sorted(was) == sorted(now)
     return difference
 
 
@@ -80,4 +81,4 @@ def _around(text: str, place: int) -> str:
 
 def _words(value: Any) -> list[str]:
     text = " ".join(shape_of(canonical(value).decode().replace("\\n", " ")).fixed)
-    return sorted(re.findall(r"\w+", text))
+    return re.findall(r"\w+", text)

@@ -123,7 +123,7 @@ def _recorded_apart(recorded: Run, replayed: Run, call: Step) -> str | None:
     """After `init`, a process makes many runs. A call that went to another is no sign of a change."""
     if any(event.type == "process.start" for event in recorded.events):
         return None
-    around = ancestors(call, {group.id: group for group in (*replayed.spans, *replayed.steps)})
+    around = ancestors(call, {span.id: span for span in replayed.spans} | {s.id: s for s in replayed.steps})
     agent = next((group for group in reversed(around) if group.kind == "agent"), None)
     whole = "or record the whole command with `backtrail run`."
     if "entry" in recorded.attrs:
