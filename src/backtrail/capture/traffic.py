@@ -41,7 +41,7 @@ class Request(NamedTuple):
     @property
     def is_upload(self) -> bool:
         """Telemetry never repeats itself, and a program does not depend on the answer."""
-        return self.path.endswith(_UPLOAD_PATHS)
+        return self.method == "POST" and self.path.endswith(_UPLOAD_PATHS)
 
 
 def model_call(scope: Scope, request: Request) -> Call | None:

@@ -92,6 +92,7 @@ def _keep(pieces: list[Raw], content: "Content") -> Raw:
     if content.mode == "full":
         data = dumps(pieces)
         text = data.decode()
-        # Most SDKs send it like that already.
-        return content.keep(dumps(loads(data)) if "\\u" in text or "\n" in text or "\r" in text else data)
+        # Most SDKs send it like that already. A search for one character is much the quicker.
+        is_escaped = "\\" in text and "\\u" in text
+        return content.keep(dumps(loads(data)) if is_escaped or "\n" in text or "\r" in text else data)
     return Raw(dumps([content.keep(dumps(loads(piece))) for piece in pieces]))
