@@ -32,7 +32,7 @@ def test_a_swallowed_error_is_high(reply):
 def test_a_change_blocked_by_an_earlier_one():
     order = {"order": "A"}
     diagnosis = why(ASK, call("cancel", order, "ok"), call("update", order, "Error: closed"), say("Sorry."))
-    assert "cancel had already changed the same thing at step 2" in only(diagnosis, "tool_error").summary
+    assert "cancel had already changed at step 2" in only(diagnosis, "tool_error").summary
     assert diagnosis.health == "unhealthy"
 
 

@@ -24,6 +24,8 @@ _CHANGES = (
     "move patch put remove rename replace reset resume return revoke save set suspend transfer update upload "
     "write 取消 修改 更新 删除 刪除 保存 写 寫"
 )
+_LOOKED_UP = ("status", "info", "details", "history", "policy", "rate", "rates")
+_ONLY_VERBS = ("add", "create", "delete", "edit", "modify", "remove", "save", "set", "update")
 _EFFECTS = {
     verb: effect
     for effect, verbs in (("reads", _READS), ("adds", _ADDS), ("changes", _CHANGES))
@@ -37,7 +39,7 @@ def _effect(name: str) -> str | None:
     words += [verb for verb in _EFFECTS if not verb.isascii() and verb in name]
     effects = [_EFFECTS[word] for word in words if word in _EFFECTS]
     # Nouns pass for verbs, as in `order.get` and `refund_status`.
-    if "reads" in effects or words[-1:] in (["status"], ["info"], ["details"], ["history"], ["policy"]):
+    if "reads" in effects or (words and words[-1] in _LOOKED_UP and words[0] not in _ONLY_VERBS):
         return "reads"
     return "changes" if "changes" in effects else next(iter(effects), None)
 

@@ -3,7 +3,9 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from contextlib import suppress
+from datetime import date
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 from backtrail.analysis.actions import leaves
@@ -31,7 +33,14 @@ _CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
 _CHINESE_NUMBER = re.compile("[零一二三四五六七八九两兩十百千万萬]{2,16}")
 _COUNTS = (1, 2, 3, 4, 5, 7, 12, 100, 1000)
 """Factors that go without saying: a few people, the days of a week, months, cents."""
-_UNIT_FACTORS = (24, 60, 365, 1024, 3600, 1e6, 1.609344, 2.20462, 3.28084, 2.54, 3.6)
+_UNIT_FACTORS = (
+    *(24, 60, 365, 3600, 60_000, 86_400),  # Time
+    *(2**10, 2**20, 2**30, 1e6, 1e9),  # Bytes
+    *(1.609344, 3.28084, 2.54, 3.6),  # Miles, feet, inches, km/h
+    *(2.20462, 28.3495, 35.274, 3.78541),  # Pounds, ounces from grams and from kilograms, gallons
+)
+_DATE = re.compile(r"(\d{4})[-/年](\d\d?)[-/月](\d\d?)", re.ASCII)
+_MOST_PERIODS = 600
 _FEW_NUMBERS = 16
 _MAX_DIGITS = 15
 
@@ -95,6 +104,13 @@ def _chinese_value(spelling: str) -> float:
     return total + section + digit
 
 
+def days_in(text: str) -> Iterator[int]:
+    """Each date that is written with its year first, as the number of its day."""
+    for hit in _DATE.finditer(text):
+        with suppress(ValueError):
+            yield date(*map(int, hit.groups())).toordinal()
+
+
 def column_totals(result: Any) -> list[float]:
     """The sum, the mean and the length of each column of numbers in a tool's result."""
     columns: dict[str, list[float]] = {}
@@ -143,7 +159,23 @@ class Operands:
             or (in_other_degrees and not figure.is_amount)
             or any(self._is_sum(value / times, slack / times) for times in (2, 3, 4))
             or self._is_sum_of_three(figure)
+            or self._is_product_of_three(figure)
         )
+
+    def _is_product_of_three(self, figure: Figure) -> bool:
+        """Two rates in a row, or compound growth. The figure must have too many digits to fit by chance."""
+        numbers, value, slack = [number for number in self._sorted if number], figure.value, figure.slack
+        if len(numbers) > _FEW_NUMBERS or value / slack < 20 * len(numbers) ** 3:
+            return False
+        pairs = list(product(numbers, repeat=2))
+        factors = [factor for first, second in pairs for factor in (first * second, first / second)]
+        factors += [
+            (1 + share) ** periods
+            for rate, periods in pairs
+            for share in (rate, rate / 100)
+            if share < 1 and periods <= _MOST_PERIODS
+        ]
+        return any(self._scales_to(factor, value, slack) for factor in factors)
 
     def _is_sum(self, value: float, slack: float) -> bool:
         return any(self.holds(value - other, slack) for other in self._sorted if other <= value / 2)

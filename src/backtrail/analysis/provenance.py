@@ -29,6 +29,13 @@ _NOT_A_CLAIM = Phrase(
     r"\b(e\.g|example|such as|like|format|say|about|around|roughly|approx|ending)",
     "例如|比如|约|約|尾号|尾號",
 )
+_INLINE_CODE = re.compile(r"`[^`\n]*[A-Za-z=][^`\n]*`")
+_NAMES_THE_NUMBER = Phrase(
+    r"(\b(version|port|http|status|code|section|line|page|rfc|iso)"
+    r"|版本|端口|状态码|狀態碼|第)[ ,:：是为為]{0,2}$",
+    r"(?-i:([a-z] |\p{Han} ?)[A-Z][a-z]+ $)",
+)
+"""What makes a number a label and not a quantity, as in "port 6379" and "on Python 3.12"."""
 
 
 class Unsourced(NamedTuple):
@@ -81,6 +88,7 @@ def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
     if not (figures := list(figures_in(text))) and not _NAMED_ID.search(text):
         return
     not_figures = [range(stand_in.start, stand_in.end) for stand_in in find_stand_ins(text)]
+    not_figures += [range(*code.span()) for code in _INLINE_CODE.finditer(text)]
     for hit in _NAMED_ID.finditer(text):
         if _is_id(hit[1]):
             not_figures.append(range(*hit.span(1)))
@@ -90,7 +98,7 @@ def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
     taken = {position for span in not_figures for position in span}
     for figure in figures:
         support = seen.support_for(figure) if figure.is_telling and figure.start not in taken else "given"
-        if support != "given" and _is_claim(text, figure.start):
+        if support != "given" and _is_claim(text, figure.start) and not _is_label(text, figure):
             quote = sentence_at(text, figure.start, figure.start + len(figure.text))
             yield Unsourced(step, figure.text, quote, None, figure, None, support, len(seen.numbers()))
         seen.said(figure.value)
@@ -116,6 +124,10 @@ def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
 def _is_claim(text: str, position: int) -> bool:
     """Examples, rough guesses and the last digits of a card claim nothing."""
     return not _NOT_A_CLAIM.is_in(text[max(0, position - 24) : position])
+
+
+def _is_label(text: str, figure: Figure) -> bool:
+    return not figure.is_amount and _NAMES_THE_NUMBER.is_in(text[max(0, figure.start - 24) : figure.start])
 
 
 def _is_id(text: str) -> bool:

@@ -30,7 +30,11 @@ def unrecovered_steps(run: Run, failures: Mapping[int, str] | None = None) -> li
 
 def _purpose(step: Step) -> str:
     """Any model can stand in for another, and `find_user_by_name` for `find_user_by_email`."""
-    return "" if step.kind == "llm" else re.split(r"_by_|(?<=[a-z])By(?=[A-Z])", step.name)[0]
+    if step.kind == "llm":
+        return ""
+    # What `edit_file` could not do, `write_file` can.
+    name = re.sub(r"(?i)^(?:edit|patch|overwrite|write)", "write", step.name)
+    return re.split(r"_by_|(?<=[a-z])By(?=[A-Z])", name)[0]
 
 
 def _needs_same_target(step: Step, failure: str) -> bool:

@@ -23,6 +23,8 @@ _OPENS_WITH_FAILURE = Phrase(
     r"^\s*[\[【]?([^\P{Han}没沒无無未]{0,6}(错误|錯誤|失败|失敗|出错|出錯|超时|超時|逾時)\s*([:：，,。!！\]】]|$)|无法|無法)",
     r"\b(exit(ed with)?[ _]?(code|status)|return[ _]?code)[:= ]{1,3}-?[1-9]",
 )
+_OPENS_AS_PROSE = Phrase(r"^\W{0,4}invalid \w+s (are|can|will|may)\b|^\s*[无無]法\p{Han}{1,4}的")
+"""The same words may begin a document: "Invalid tokens are refreshed by…"."""
 _TESTS_FAILED = Phrase(
     r"(?m:^[= ]*(\d+ passed, )?[1-9]\d* (tests? )?failed\b.*|^FAILED \((failures|errors)=.*)"
 )
@@ -83,7 +85,7 @@ def _in_fields(result: dict[str, Any]) -> str | None:
     flagged = (
         any(result.get(key) is False for key in ("success", "ok", "succeeded"))
         or any(result.get(key) is True for key in ("is_error", "isError"))
-        or any(_is_nonzero(result.get(key)) for key in ("exit_code", "returncode", "errcode"))
+        or any(_is_failing_code(result.get(key), result) for key in ("exit_code", "returncode", "errcode"))
         or (type(code := result.get("status_code")) is int and 400 <= code < 600)
         or _names_an_error(result)
         or _has_failed_status(result)
@@ -91,8 +93,10 @@ def _in_fields(result: dict[str, Any]) -> str | None:
     return as_text(result)[:_QUOTE_CHARS] if flagged else None
 
 
-def _is_nonzero(code: Any) -> bool:
-    return type(code) is int and code != 0
+def _is_failing_code(code: Any, result: dict[str, Any]) -> bool:
+    """A silent 1 is how `grep` and `test` say no."""
+    is_silent = result.get("stdout") == result.get("stderr") == ""
+    return type(code) is int and code != 0 and not (code == 1 and is_silent)
 
 
 def _names_an_error(result: dict[str, Any]) -> bool:
@@ -115,7 +119,7 @@ def _in_text(text: str) -> str | None:
     head = text[:_HEAD_CHARS]
     if TRACEBACK in text[: 10 * _HEAD_CHARS]:
         return text.rstrip().rpartition("\n")[2].strip()[:_QUOTE_CHARS]
-    if _OPENS_WITH_FAILURE.is_in(head):
+    if _OPENS_WITH_FAILURE.is_in(head) and not _OPENS_AS_PROSE.is_in(head):
         return text[:_QUOTE_CHARS].strip()
     tail = text[-_HEAD_CHARS:]
     summary = _TESTS_FAILED.quote(tail) if "failed" in tail or "FAILED" in tail else None

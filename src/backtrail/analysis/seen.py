@@ -8,7 +8,7 @@ from itertools import islice
 from string import ascii_lowercase
 from typing import Literal
 
-from backtrail.analysis.figures import Figure, Operands, column_totals, numbers_in
+from backtrail.analysis.figures import Figure, Operands, column_totals, days_in, numbers_in
 from backtrail.jsontext import loads_or_text
 from backtrail.redact import find_stand_ins
 
@@ -22,6 +22,7 @@ _RECENT_TEXTS = 8
 _LONG_TEXT_CHARS = 50_000
 _RECENT_NUMBERS = 400
 _RECENT_IDS = 2000
+_RECENT_DAYS = 8
 _SPOKEN_NUMBERS = 30
 _MAX_SEARCHES = 60
 
@@ -79,8 +80,16 @@ class Seen:
         self._searches += 1
         if any(abs(number - figure.value) <= figure.rounding for number in self._numbers):
             return "given"
+        if not figure.is_amount and self._is_span_of_days(figure.value):
+            return "given"
         recent = list(islice(reversed(self._numbers), _RECENT_NUMBERS))[::-1]
         return "possible" if Operands([*recent, *self._spoken]).could_give(figure) else "none"
+
+    def _is_span_of_days(self, value: float) -> bool:
+        """Between two recent dates, with or without the last day."""
+        texts = (text for text, _ in reversed(self._texts[-_RECENT_TEXTS:]) if len(text) < _LONG_TEXT_CHARS)
+        days = list(islice((day for text in texts for day in days_in(text)), _RECENT_DAYS))
+        return any(value - (last - first) in (0, 1) for first in days for last in days)
 
     def has_id(self, value: str) -> bool:
         # Most ids are copied exactly from one of the last few messages.

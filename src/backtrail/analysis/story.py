@@ -10,6 +10,7 @@ from backtrail.model.formatting import cost, count, duration, excerpt, percent, 
 from backtrail.model.run import Step
 
 _MAIN_SHARE = 0.4
+_IN_DOUBT = "The result is in doubt"
 _POLICY_KINDS = ("fallback", "waiting", "circuit_open", "retry_storm")
 
 
@@ -30,26 +31,32 @@ def tell(case: Case, diagnosis: Diagnosis) -> str:
         quote = f": “{excerpt(ending.evidence, 100)}”" if ending and case.run.error else ""
         sentences.append(f"{outcome}{where}{quote}.")
     else:
-        where = f"; it began at step {cause.step}" if cause.step else ""
-        sentences += [f"{outcome}{where}: {_mid_sentence(cause.summary)}", _spread(case, cause, faults)]
+        sentences += [_with_cause(outcome, cause), _spread(case, cause, faults)]
     return " ".join(filter(None, [*sentences, _spending(case, cause)]))
+
+
+def _with_cause(outcome: str, cause: Finding) -> str:
+    if cause.step is None:
+        return f"{outcome}. {cause.summary}"
+    link = "because of" if outcome == _IN_DOUBT else "after trouble at"
+    return f"{outcome} {link} step {cause.step}, where {_mid_sentence(cause.summary)}"
 
 
 def _outcome(case: Case, diagnosis: Diagnosis, cause: Finding | None) -> str:
     run = case.run
     if run.status in ("running", "paused"):
         state = "still running" if run.status == "running" else "paused"
-        return f"The run is {state}" + ", and has had trouble" * bool(cause)
+        return f"The run is {state}"
     if run.status in ("failed", "crashed"):
         return f"The run {run.status}"
     if case.notes("agent.stopped"):
         return "The agent was stopped with no answer"
     if diagnosis.health == "unhealthy":
-        return "The run finished, but its result is in doubt"
+        return _IN_DOUBT
     if run.status == "degraded":
-        return "The run finished, but on an estimate"
+        return "The run fell back on an estimate"
     if cause:
-        return "The run finished, with trouble on the way"
+        return "The run finished"
     if not run.steps:
         return "The run finished, and no model call or tool call was recorded"
     checked = (

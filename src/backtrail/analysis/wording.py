@@ -68,7 +68,7 @@ ADMITS_TROUBLE = Phrase(
 CLAIMS_SUCCESS = Phrase(
     r"\b(successfully|all set|all (the )?tests pass)|^done\b|\b(is|are) (now )?(confirmed|complete|done)\b",
     r"\b(i('|’)ve|i have|has been|have been) (now |just )?(\w+ed|sent|paid|made|set|written)\b",
-    "已经|已經|已为|已為|已帮|已幫|成功|已完成|已(取消|发送|發送|提交|更新|删除|刪除|退|预订|預訂)",
+    "(测试|測試).{0,4}通[过過]|已经|已經|已为|已為|已帮|已幫|成功|已完成|已(取消|发送|發送|提交|更新|删除|刪除|退|预订|預訂)",
 )
 REPORTS_SETBACK = Phrase(
     r"\b(irrelevant|unrelated|no (relevant|useful|results?|progress)|unable to|failed to|without success)\b",

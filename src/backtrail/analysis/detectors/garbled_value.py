@@ -26,7 +26,7 @@ def detect(case: Case) -> Iterator[Finding]:
                 "garbled_value",
                 severity,
                 case.step(value.step),
-                f"The model {wrote}, a bad copy of “{value.resembles}”.",
+                f"The model {wrote} instead of “{value.resembles}”.",
                 value.quote,
                 "Check ids against those that the agent has seen before the call is made, "
                 "or let the model pick from a numbered list.",
@@ -53,8 +53,7 @@ def _in_calls(case: Case, message: Message, number: int, asked: dict[str, str]) 
                     "garbled_value",
                     "medium" if recovered else "high",
                     case.step(number),
-                    f"The model turned “{original}” into “{text}” when it called {call.name}: "
-                    "the operator was lost.",
+                    f"The model dropped the operator from “{original}” and passed “{text}” to {call.name}.",
                     f"“{original}” → {spelled(call.name, call.arguments)}",
                     f"Put an example such as “{original}” in the tool's description, "
                     "and make the tool reject an expression with no operator.",

@@ -60,7 +60,7 @@ def _invented_figures(case: Case, values: list[Unsourced]) -> Finding:
         "high" if is_sure else "medium",
         case.step(values[0].step),
         f"The model {'invented' if is_sure else 'stated'} {_listed(values)}, "
-        "which no result or message holds or plainly adds up to.",
+        "with no basis in anything that it had seen.",
         values[0].quote,
         "Have the model quote figures from results, calculate with a tool, and say when it lacks one.",
     )

@@ -35,31 +35,33 @@ def _failed_calls(case: Case, steps: list[Step], unrecovered: bool, earlier_writ
     severity: Severity = "medium"
     remedy = remedy_for(failure)
     if not unrecovered:
-        outcome = "The agent recovered."
+        outcome = ", but the agent recovered"
     elif case.run.status == "running":
-        outcome = "It has not succeeded since."
+        outcome = " and has not succeeded since"
     elif earlier_write:
         severity = "high"
-        outcome = f"{earlier_write.name} had already changed the same thing at step {earlier_write.number}."
+        outcome = (
+            f" on something that {earlier_write.name} had already changed at step {earlier_write.number}"
+        )
         remedy = "Gather every change to one thing before making any, since the first can rule out the rest."
     elif is_write(step.name) and len(steps) > 1:
-        severity, outcome = "high", "The change was never made."
+        severity, outcome = "high", ", so the change was never made"
     else:
-        outcome = "It did not succeed afterwards."
+        outcome = " and did not succeed afterwards"
     evidence = f"{excerpt(failure, 200)} ← {spelled(step.name, step.input)}" if case.has_content else failure
-    return case.finding("tool_error", severity, step, f"{what}. {outcome}", evidence, remedy)
+    return case.finding("tool_error", severity, step, f"{what}{outcome}.", evidence, remedy)
 
 
 def _failed_observations(case: Case) -> Iterator[Finding]:
     if failed := [seen for seen in case.observations if seen.failure]:
         first, failure = failed[0], failed[0].failure or ""
         times = f" {len(failed)} times" if len(failed) > 1 else ""
-        outcome = "The last attempt failed." if case.observations[-1].failure else "A later attempt ran."
+        outcome = "the last attempt included" if case.observations[-1].failure else "but a later attempt ran"
         finding = case.finding(
             "tool_error",
             "medium",
             first.asker,
-            f"What the model asked {first.message.name or 'a tool'} to do failed{times}. {outcome}",
+            f"What the model asked {first.message.name or 'a tool'} to do failed{times}, {outcome}.",
             failure,
             remedy_for(failure, "Tell the model what its environment has: libraries, files and keys."),
         )
