@@ -1,6 +1,7 @@
 """The pytest plugin. Pytest loads it into every session, so it imports nothing more until a test asks."""
 
 import re
+import sys
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +10,12 @@ import pytest
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
+    from backtrail.settings import Settings
     from backtrail.testing.marked import Watch
 
 _WATCH: "pytest.StashKey[Watch]" = pytest.StashKey()
+_SAVE: "pytest.StashKey[Callable[[], None]]" = pytest.StashKey()
+_HAS_FAILED: "pytest.StashKey[bool]" = pytest.StashKey()
 _LONGEST_NAME = 100
 
 
@@ -59,12 +63,52 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             return (yield)
     except Diverged as diverged:
         message = f"{diverged}\nIf the change is meant, record the test again with --backtrail-record."
-    except (Exception, pytest.fail.Exception) as failure:
-        if not isinstance(failure, BacktrailError) or (watch.run and watch.run.status == "failed"):
-            item.add_report_section("call", "backtrail why", watch.why(failure))
+    except BacktrailError as failure:
+        if watch.run and watch.run.status == "failed":
             raise
         message = str(failure)
     pytest.fail(message, pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: "pytest.CallInfo[None]"
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Only a report tells how a test went: `unittest` and subtests raise nothing when they fail."""
+    report = yield
+    if report.failed and (why := _why(item, call.excinfo.value if call.excinfo else None)):
+        report.sections.append(("backtrail why", why))
+    if call.when == "teardown":
+        _last_pinned().clear()
+    elif call.when == "call" and _WATCH in item.stash:
+        if not report.passed:
+            item.stash[_HAS_FAILED] = True
+        elif _SAVE in item.stash and _HAS_FAILED not in item.stash:
+            _save(item, report)
+    return report
+
+
+def _save(item: pytest.Item, report: pytest.TestReport) -> None:
+    from backtrail.errors import BacktrailError
+
+    try:
+        item.stash[_SAVE]()
+    except (BacktrailError, OSError) as error:
+        report.outcome, report.longrepr = "failed", f"The recording was not saved: {error}"
+
+
+def _why(item: pytest.Item, failure: BaseException | None) -> str:
+    if _WATCH in item.stash:
+        return item.stash[_WATCH].why(failure)
+    if not _last_pinned():
+        return ""
+    from backtrail.testing.explaining import explain
+
+    return explain(*_last_pinned().pop())
+
+
+def _last_pinned() -> "list[tuple[Run, Settings]]":
+    return getattr(sys.modules.get("backtrail.testing.explaining"), "last_pinned", [])
 
 
 def _with_recording(
@@ -84,7 +128,7 @@ def _with_recording(
     if option("backtrail_record") or (option("backtrail_record_missing") and not file.exists()):
         with watch.recording(item.name):
             yield
-        watch.save(file, item.config.rootpath, plan)
+        item.stash[_SAVE] = lambda: watch.save(file, item.config.rootpath, plan)
     elif file.exists():
         with watch.replaying(file, plan):
             yield

@@ -90,6 +90,12 @@ def test_a_mistake_is_named(read, name, text, said):
         ("台北", ["去台北市"], ["台南"]),
         ("New York", ["in new\nyork!"], ["New Yorker"]),
         ("12 kg", ["12 kg"], ["112 kg", "0.12 kg"]),
+        ("gpt-4", ["GPT-4.", "用gpt-4吧"], ["gpt-4o"]),
+        ("B", ["(B)"], ["B2"]),
+        ("50%", ["50 %", "40%-50%", "50.0%"], ["-50%", "150%"]),
+        ("$1,200", ["$1,200.00", "$1200"], ["$1,200.05", "$1,200,000", "-$1,200"]),
+        ("don't", ["I don’t"], ["I do"]),
+        ({"note": ""}, [{"note": ""}], [{"note": "x"}]),
         ("total", [{"label": "total"}], [{"total": 1}]),
         (["a1", 2], ["2 and a1"], ["a1"]),
         (
@@ -106,5 +112,7 @@ def test_contains_finds_whole_words_and_numbers(expected, found_in, not_in):
 def test_exact():
     assert equals(" 007\n", "007")
     assert equals(7, "7")
+    assert equals(True, "TRUE")
+    assert not equals({"a": [True]}, {"a": [1]})
     assert equals('{"a": 1}', {"a": 1})
     assert not any([equals("7", "007"), equals(7, "007"), equals("Yes", "yes"), equals(True, 1)])

@@ -404,3 +404,62 @@ def test_an_agent_that_is_stopped_loops_and_a_call_that_cannot_be_parsed_is_a_fo
     )
     trials = trials_of(evaluate(project, "helper"))
     assert [trial["failure"] for trial in trials.values()] == ["loop", "format_error"]
+
+
+@pytest.mark.parametrize("jobs", ["1", "4"])
+def test_a_case_that_ends_the_process_is_a_crash_and_the_rest_go_on(project, jobs):
+    project.write(
+        "agent.py",
+        """
+        import os, time
+        import backtrail
+
+        @backtrail.tool
+        def echo(text):
+            time.sleep(0.2)
+            return os._exit(0) if text.startswith("die") else text
+
+        def answer(question):
+            return echo(question)
+        """,
+    )
+    write_cases(
+        project, *({"id": text, "input": text, "expected": text} for text in ("die", "a", "die 2", "b"))
+    )
+    report = evaluate(project, "answer", "--jobs", jobs, "--fresh")
+    assert (report["passed"], report["failures"], report["complete"]) == (2, {"crash": 2}, True)
+    assert trials_of(report)["die"]["step"] == 1
+    assert project.json("eval", "--list") == [report]
+
+
+def test_a_process_that_dies_outside_a_trial_is_an_error(project):
+    project.write("agent.py", "import os; os._exit(0)")
+    write_cases(project, {"input": "a"})
+    assert "outside any trial" in project.cli("eval", "cases.jsonl", "--agent", "agent:answer", code=2).stderr
+
+
+def test_a_check_is_timed_and_must_give_a_verdict(project):
+    project.write(
+        "agent.py",
+        """
+        import time
+        answer = lambda question: question
+        hangs = lambda answer: time.sleep(600)
+        reports = lambda answer: {"pass": False}
+        """,
+    )
+    write_cases(project, {"input": "a"})
+    assert evaluate(project, "answer", "--check", "agent:hangs", "--timeout", "0.5")["failures"] == {
+        "timeout": 1
+    }
+    refused = project.cli(
+        "eval", "cases.jsonl", "--agent", "agent:answer", "--check", "agent:reports", code=2
+    )
+    assert "returned a dict" in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+def test_a_resumed_evaluation_is_not_its_own_baseline(project):
+    interrupt(project, signal.SIGKILL)
+    flags = ("--agent", "agent:answer", "--baseline", "last")
+    assert "No evaluation" in project.cli("eval", "cases.jsonl", *flags, code=2).stderr

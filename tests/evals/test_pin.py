@@ -59,7 +59,14 @@ def moved(project):
 
 def run_tests(project, code=0):
     return project.python(
-        "-m", "pytest", "-p", "no:cacheprovider", code=code, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "backtrail.pytest_plugin",
+        code=code,
+        env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     ).stdout
 
 
@@ -93,6 +100,7 @@ def test_a_pinned_run_passes_elsewhere_until_the_prompt_changes(project, source,
     failure = run_tests(other, code=1)
     assert "step 1" in failure.lower()
     assert "a town" in failure
+    assert "Steps: 1 " in failure.partition("backtrail why")[2]
     assert not (other.path / "performed").exists()
 
 

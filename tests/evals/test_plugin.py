@@ -121,3 +121,35 @@ def test_the_fixture_alone_watches_real_calls_and_saves_nothing(project):
     assert "3 passed" in run_tests(project, "-k", "plan")
     assert (project.path / "performed").read_text() == "..."
     assert not list(project.path.rglob("*.jsonl"))
+
+
+def test_a_failure_that_raises_nothing_saves_no_recording(project):
+    project.write("agent.py", AGENT)
+    project.write(
+        "test_agent.py",
+        """
+        import unittest
+        import pytest
+        from agent import plan
+
+        @pytest.mark.backtrail
+        class Plans(unittest.TestCase):
+            def test_right(self):
+                self.assertIn("4", plan("Oslo"))
+
+            def test_wrong(self):
+                self.assertIn("4", plan("Atlantis"))
+
+            def test_part(self):
+                with self.subTest():
+                    self.assertIn("5", plan("Oslo"))
+
+            def test_skipped(self):
+                self.skipTest("not today")
+        """,
+    )
+    assert "tool_error" in run_tests(project, "--backtrail-record", code=1).partition("backtrail why")[2]
+    assert [path.name for path in project.path.rglob("*.jsonl")] == ["Plans.test_right.jsonl"]
+    run_tests(project, "-k", "right")
+    project.write("agent.py", AGENT.replace("look_up(city, 'mei", "look_up(city + '!', 'mei"))
+    assert "Oslo!" in run_tests(project, "-k", "right", code=1)

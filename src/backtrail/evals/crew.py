@@ -20,7 +20,7 @@ _TICK_S = 0.02
 class Crew:
     def __init__(self, bench: Bench, on_trial: Callable[[Prepared, Trial], None]) -> None:
         self.left_threads = False
-        """Some agent's thread may still be running."""
+        """The thread of an agent or of a check may still be running."""
         self._bench = bench
         self._on_trial = on_trial
         self._waiting: deque[tuple[Prepared, int]] = deque()
@@ -80,6 +80,7 @@ class Crew:
     def _finish(self, running: RunningTrial, trial: Trial) -> None:
         with self._lock:
             self._running.discard(running)
+            self.left_threads |= trial.failure == "timeout"
             self._on_trial(running.prepared, trial)
             self._unfinished -= 1
             if not self._unfinished:
@@ -87,7 +88,6 @@ class Crew:
 
     def _time_out(self, overdue: list[RunningTrial], timeout_s: float) -> None:
         if given_up := [running for running in overdue if running.give_up()]:
-            self.left_threads = True
             for running in given_up:
                 self._finish(running, running.time_out(timeout_s))
             self._bench.loop.leave_if_blocked()

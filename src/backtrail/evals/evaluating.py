@@ -19,12 +19,13 @@ from backtrail.evals.crew import Crew
 from backtrail.evals.event_loop import SharedLoop
 from backtrail.evals.figures import summarize
 from backtrail.evals.grading import preview
-from backtrail.evals.history import list_evaluations
+from backtrail.evals.history import list_evaluations, load_baseline
 from backtrail.evals.model import CaseResult, Evaluation, Heading, Trial
 from backtrail.evals.own_checks import own_checks
 from backtrail.evals.resuming import Bookmark, Note, Resume
 from backtrail.evals.subject import Subject, project_sources
-from backtrail.evals.trial import Bench, Prepared
+from backtrail.evals.supervision import Worker
+from backtrail.evals.trial import Bench, Prepared, fail_dead_trial
 from backtrail.jsontext import canonical, loads
 from backtrail.model.formatting import count, percent
 from backtrail.policies.fault_specs import parse_faults
@@ -54,10 +55,16 @@ class Setup(msgspec.Struct, kw_only=True):
 
 class Evaluator:
     def __init__(
-        self, setup: Setup, cases: Sequence[Case], workspace: Workspace, say: Callable[[str], None]
+        self,
+        setup: Setup,
+        cases: Sequence[Case],
+        workspace: Workspace,
+        say: Callable[[str], None],
+        worker: Worker | None = None,
     ) -> None:
         """Imports the agent, and raises for any mistake that can be found without calling it."""
-        self._setup, self._say = setup, say
+        self._setup, self._say, self._worker = setup, say, worker
+        self._before_death = worker.before_death if worker else []
         self._faults = parse_faults(setup.faults)
         if process.active is None:
             process.Process(workspace.settings, {}).activate()
@@ -66,7 +73,7 @@ class Evaluator:
         self._process = process.active
         with using(False):
             self._subject = Subject(setup.agent)
-            own = own_checks(setup.rules, self._process.settings)
+            own = own_checks(setup.rules, self._process.settings, setup.timeout_s)
         # The module's own `init()` may have added redaction rules, but the command says where runs are kept.
         home = {"home": workspace.settings.home, "store": workspace.settings.store}
         self._process.configure(msgspec.structs.replace(self._process.settings, **home))
@@ -78,24 +85,24 @@ class Evaluator:
         ]
         for case in cases:
             self._subject.arguments(case)
-        self._crew: Crew | None = None
+        self._crews: list[Crew] = []
 
     @property
     def left_threads(self) -> bool:
         """Whether an agent's thread may still be running, which would hold up an ordinary exit."""
-        return bool(self._crew and self._crew.left_threads)
+        return any(crew.left_threads for crew in self._crews)
 
     def run(
         self,
         *,
         jobs: int,
         resume: Resume = "if unchanged",
-        baseline: Evaluation | None = None,
+        baseline: str | None = None,
         progress: Progress = lambda _: nullcontext(lambda: None),
     ) -> Evaluation:
-        self._review(baseline)
+        """`baseline` names a stored evaluation or a saved report."""
         with Bookmark(self._workspace.settings.home_path, self._hash(self._setup)) as bookmark:
-            heading, finished = self._begin(bookmark, resume, baseline)
+            heading, finished, before = self._begin(bookmark, resume, baseline)
             done = {(position, trial.number) for position, trials in finished.items() for trial in trials}
             waiting = [
                 (prepared, number)
@@ -114,6 +121,7 @@ class Evaluator:
                 seed=setup.seed,
                 checks_may_block=self._has_own_checks,
                 fault_targets=set(),
+                worker=self._worker,
             )
             with progress(len(waiting)) as advance:
 
@@ -121,20 +129,39 @@ class Evaluator:
                     finished.setdefault(prepared.result.position, []).append(trial)
                     advance()
 
-                self._crew = Crew(bench, keep)
-                self._crew.run(waiting, jobs, setup.timeout_s)
+                self._run_trials(bench, waiting, jobs, keep)
         met = {fault.target for fault in self._faults for call in bench.fault_targets if fault.hits(*call)}
-        if waiting and (unmet := {fault.target for fault in self._faults} - met):
+        if waiting and not done and (unmet := {fault.target for fault in self._faults} - met):
             self._say(f"The fault target {' and '.join(sorted(unmet))} never matched a call.")
         results = (prepared.result for prepared in self._prepared)
         evaluation = summarize(
             heading, (msgspec.structs.replace(r, trials=finished[r.position]) for r in results)
         )
-        evaluation.comparison = compare(baseline, evaluation) if baseline else None
+        evaluation.comparison = compare(before, evaluation) if before else None
         return evaluation
 
+    def _run_trials(
+        self,
+        bench: Bench,
+        waiting: list[tuple[Prepared, int]],
+        jobs: int,
+        keep: Callable[[Prepared, Trial], None],
+    ) -> None:
+        """Any trial that was under way may have killed the last worker. If several were, each runs alone."""
+        runs = {(begun.position, begun.number): begun.run for begun in self._before_death}
+        suspects = [(case, number) for case, number in waiting if (case.result.position, number) in runs]
+        others = [(case, number) for case, number in waiting if (case.result.position, number) not in runs]
+        if len(suspects) == 1:
+            case, number = suspects.pop()
+            keep(case, fail_dead_trial(bench, case, number, runs[case.result.position, number]))
+        for trials, at_once in ((suspects, 1), (others, jobs)):
+            if trials:
+                self._crews.append(crew := Crew(bench, keep))
+                crew.run(trials, at_once, self._setup.timeout_s)
+
     def _review(self, baseline: Evaluation | None) -> None:
-        if unchecked := [prepared.case for prepared in self._prepared if not prepared.checks]:
+        unchecked = [prepared.case for prepared in self._prepared if not prepared.checks]
+        if unchecked and not self._before_death:
             self._say(
                 f"Nothing is expected of {count(len(unchecked), 'case')} (first: {unchecked[0].place}), "
                 "so any answer passes there."
@@ -148,9 +175,9 @@ class Evaluator:
                 )
 
     def _begin(
-        self, bookmark: Bookmark, resume: Resume, baseline: Evaluation | None
-    ) -> tuple[Heading, dict[int, list[Trial]]]:
-        """The heading, and the trials that are already finished by their cases' positions."""
+        self, bookmark: Bookmark, resume: Resume, baseline_ref: str | None
+    ) -> tuple[Heading, dict[int, list[Trial]], Evaluation | None]:
+        """The heading, the trials that are already finished by their cases' positions, and the baseline."""
         setup, redact = self._setup, self._content.redactor.text
         note = Note(
             evaluation=f"ev-{new_run_id()[:8]}",
@@ -159,7 +186,16 @@ class Evaluator:
             ),
             code=self._hash([path.read_text("utf-8", "replace") for path in project_sources()]),
         )
-        unfinished = bookmark.unfinished(note, resume, self._say)
+        if self._before_death:
+            unfinished: str | None = self._before_death[0].evaluation
+            note.evaluation = self._before_death[0].evaluation
+            self._say("A trial ended the whole process. The evaluation goes on in a new one.")
+        else:
+            unfinished = bookmark.unfinished(note, resume, self._say)
+        baseline = (
+            load_baseline(self._workspace, baseline_ref, other_than=unfinished) if baseline_ref else None
+        )
+        self._review(baseline)
         earlier = (
             next(iter(list_evaluations(self._workspace, evaluation=unfinished)), None) if unfinished else None
         )
@@ -181,7 +217,7 @@ class Evaluator:
             faults=list(setup.faults),
             baseline_id=baseline.id if baseline else None,
         )
-        return heading, {case.position: case.trials for case in earlier.results} if earlier else {}
+        return heading, {case.position: case.trials for case in earlier.results} if earlier else {}, baseline
 
     def _hash(self, value: Any) -> str:
         return xxh3_64_hexdigest(self._content.redactor.json(canonical(value)))

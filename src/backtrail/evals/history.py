@@ -39,23 +39,23 @@ def list_evaluations(workspace: Workspace, **metadata: str) -> list[Evaluation]:
     return sorted(_evaluations(summaries), key=lambda evaluation: -evaluation.started_at)
 
 
-def load_evaluation(workspace: Workspace, ref: str) -> Evaluation:
+def load_evaluation(workspace: Workspace, ref: str, *, other_than: str | None = None) -> Evaluation:
     """The evaluation with the id `ref`, or the latest of that name, or for `last` the latest of all."""
     if ref == "last":
         found = list_evaluations(workspace)
     else:
         found = list_evaluations(workspace, evaluation=ref) or list_evaluations(workspace, experiment=ref)
-    if not found:
+    if not (found := [evaluation for evaluation in found if evaluation.id != other_than]):
         raise RunNotFoundError(
             f"No evaluation or report matches {ref}. List them with `backtrail eval --list`."
         )
     return next((evaluation for evaluation in found if evaluation.complete), found[0])
 
 
-def load_baseline(workspace: Workspace, ref: str) -> Evaluation:
+def load_baseline(workspace: Workspace, ref: str, *, other_than: str | None) -> Evaluation:
     """A stored evaluation, or a saved JSON report."""
     if not os.path.isfile(ref):
-        return load_evaluation(workspace, ref)
+        return load_evaluation(workspace, ref, other_than=other_than)
     try:
         report = json.loads(Path(ref).read_bytes())
         if isinstance(report, dict) and report.get("version", 0) > REPORT_VERSION:

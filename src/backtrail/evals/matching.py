@@ -16,13 +16,17 @@ _NUMBER = re.compile(
 )
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?")
 _MORE_DIGITS = re.compile(r"[.,]?[0-9]")
+_SPELLING = re.compile(r"(?<=[0-9])(?:,(?=[0-9]{3}(?![0-9]))|\.0+(?!\.?[0-9])| (?=%))")
+"""What does not change a number: the commas of thousands, zero cents, a space before the per cent sign."""
+_SIGN_BACKWARDS = re.compile(r"-(?![0-9a-z)%-])")
+_PLAIN_MARKS = str.maketrans("−‘’“”", "-''\"\"")
 _FENCE = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 def normal(text: str) -> str:
     """Full-width forms as plain ones, and any run of white space as one space."""
     # The full-width comma parts a list, where the plain one may group thousands.
-    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).replace("−", "-")
+    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).translate(_PLAIN_MARKS)
     return re.sub(r"(?<![0-9]), |, (?![0-9])", ",", " ".join(text.split()))
 
 
@@ -31,11 +35,19 @@ def contains(answer: str, expected: str) -> bool:
     answer, expected = normal(answer).casefold(), normal(expected).casefold()
     if _PLAIN_NUMBER.fullmatch(expected):
         return Decimal(expected.replace(",", "")) in numbers_in(answer, codes=False)
+    answer, expected = _SPELLING.sub("", answer), _SPELLING.sub("", expected)
+    is_amount = re.match(r"[$¥€£]?[0-9]", expected)
+    is_name = re.search(r"[a-z][0-9._-]*(?<![._-])\Z", expected)
     start = answer.find(expected)
     while start >= 0 and expected:
         end = start + len(expected)
         before, after = answer[max(start - 2, 0) : start][::-1], answer[end : end + 2]
-        if not (_runs_on(expected[0], before) or _runs_on(expected[-1], after)):
+        is_negated = is_amount and _SIGN_BACKWARDS.match(before)
+        # "gpt-4" is not in "gpt-4o", nor "A" in "A1".
+        is_longer_name = is_name and re.match(r"[a-z0-9]", after)
+        if not (
+            is_negated or is_longer_name or _runs_on(expected[0], before) or _runs_on(expected[-1], after)
+        ):
             return True
         start = answer.find(expected, start + 1)
     return False
@@ -70,8 +82,10 @@ def parse_json(answer: Any) -> Any:
 
 def holds(answer: Any, expected: Any) -> bool:
     """`contains` for data: each item of a list is somewhere, and each key of an object has its value."""
+    if expected in ("", []):
+        return equals(answer, expected)
     if isinstance(expected, list):
-        return all(holds(answer, item) for item in expected) and (bool(expected) or equals(answer, []))
+        return all(holds(answer, item) for item in expected)
     if not isinstance(expected, dict):
         return contains(_words_of(answer), as_text(expected))
     try:
@@ -87,10 +101,21 @@ def equals(answer: Any, expected: Any) -> bool:
     """Texts are equal but for white space at their ends. Data is equal to the text that spells it."""
     if isinstance(answer, str) and isinstance(expected, str):
         return answer.strip() == expected.strip()
+    if isinstance(answer, bool) and isinstance(expected, str):
+        # A spreadsheet saves it as TRUE.
+        expected = expected.lower()
     try:
-        data, wanted = parse_json(answer), parse_json(expected)
+        return _same(parse_json(answer), parse_json(expected))
     except ValueError:
         return False
+
+
+def _same(data: Any, wanted: Any) -> bool:
+    """Python's own equality takes `True` for 1."""
+    if isinstance(data, dict) and isinstance(wanted, dict):
+        return data.keys() == wanted.keys() and all(_same(data[key], wanted[key]) for key in data)
+    if isinstance(data, list) and isinstance(wanted, list):
+        return len(data) == len(wanted) and all(map(_same, data, wanted))
     return bool(data == wanted) and isinstance(data, bool) == isinstance(wanted, bool)
 
 

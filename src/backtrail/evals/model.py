@@ -8,7 +8,7 @@ FailureClass = Literal[
     "crash", "timeout", "loop", "tool_error", "format_error", "instruction_error", "wrong_answer"
 ]
 CLASSES: dict[FailureClass, str] = {
-    "crash": "the agent raised",
+    "crash": "the agent raised, or ended its process",
     "timeout": "it ran out of time",
     "loop": "it went round in circles, or reached its limit of turns",
     "tool_error": "a tool failed, and it did not recover",

@@ -1,15 +1,20 @@
 """Checks that the user brings: a Python function, or a model as the judge."""
 
 import inspect
+import re
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.cases import Case
 from backtrail.evals.checks import COMPARISONS, Attempt, Miss, OwnCheck, Rules
+from backtrail.evals.event_loop import in_thread
 from backtrail.jsontext import dumps
 from backtrail.loading import load_function
+from backtrail.record.context import using
 from backtrail.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,8 +37,8 @@ and meets the rubric.
 Reply with JSON alone: {"reason": "one sentence", "pass": true or false}"""
 
 
-def own_checks(rules: Rules, settings: Settings) -> dict[str, OwnCheck]:
-    checks = {name: _function_check(name) for name in rules.checks if name not in COMPARISONS}
+def own_checks(rules: Rules, settings: Settings, timeout_s: float) -> dict[str, OwnCheck]:
+    checks = {name: _function_check(name, timeout_s) for name in rules.checks if name not in COMPARISONS}
     if rules.judge:
         from backtrail.judge import ChatClient
 
@@ -41,7 +46,7 @@ def own_checks(rules: Rules, settings: Settings) -> dict[str, OwnCheck]:
     return checks
 
 
-def _function_check(name: str) -> OwnCheck:
+def _function_check(name: str, timeout_s: float) -> OwnCheck:
     if ":" not in name:
         raise BacktrailError(f"There is no check {name}. Name {', '.join(COMPARISONS)} or a MODULE:FUNCTION.")
     function = load_function(name)
@@ -49,17 +54,25 @@ def _function_check(name: str) -> OwnCheck:
 
     def check(case: Case, attempt: Attempt) -> Miss | None:
         arguments = {parameter: _ARGUMENTS[what](case, attempt) for parameter, what in wanted.items()}
+        verdict = in_thread(partial(_call, function, arguments))
+        if not wait([verdict], timeout_s).done:
+            return Miss(f"{{}} gave no verdict within {timeout_s:g} s", (name,), "timeout")
         try:
-            result = function(**arguments)
-            if inspect.iscoroutine(result):
-                import asyncio
-
-                result = asyncio.run(result)
+            result = verdict.result()
         except (Exception, SystemExit) as error:
             return Miss("{} raised {}", (name, f"{type(error).__name__}: {error}".removesuffix(": ")))
         return _read_result(name, result, attempt)
 
     return check
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    with using(False):
+        if inspect.iscoroutine(result := function(**arguments)):
+            import asyncio
+
+            return asyncio.run(result)
+        return result
 
 
 def _wanted_by(function: Callable[..., Any], name: str) -> dict[str, str]:
@@ -76,9 +89,9 @@ def _wanted_by(function: Callable[..., Any], name: str) -> dict[str, str]:
 
 
 def _read_result(name: str, result: Any, attempt: Attempt) -> Miss | None:
-    # Python's truth would pass `(False, "why")` and a score of 0.1.
+    # Python's truth would pass `(False, "why")`, `{"pass": False}` and a score of 0.1.
     passed, *why = result if isinstance(result, tuple) and result else (result,)
-    if isinstance(passed, str) or (isinstance(passed, float) and passed not in (0, 1)):
+    if not isinstance(passed, re.Match) and passed not in (True, False, None):
         raise BacktrailError(
             f"{name} returned a {type(passed).__name__}. A check returns True or False, or that and a reason."
         )

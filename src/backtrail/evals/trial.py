@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
 from xxhash import xxh32_intdigest
 
 from backtrail.errors import BacktrailError, Halt
@@ -21,6 +22,7 @@ from backtrail.evals.grading import cause_of, reason_of
 from backtrail.evals.history import trial_metadata
 from backtrail.evals.model import CaseResult, Heading, Trial
 from backtrail.evals.subject import Subject, answer_in, streamed
+from backtrail.evals.supervision import Begun, Worker
 from backtrail.model.events import CallKind, read_events
 from backtrail.model.run import Run
 from backtrail.record import environment, randomness
@@ -52,6 +54,7 @@ class Bench(NamedTuple):
     checks_may_block: bool
     fault_targets: set[tuple[CallKind, str]]
     """The kind and name of every call that a fault could have met."""
+    worker: Worker | None
 
 
 class Ending(NamedTuple):
@@ -85,6 +88,9 @@ class RunningTrial(Director):
             | {"metadata": labels}
         )
         self._recorder.directors[:0] = [self, *self._fault_directors()]
+        if bench.worker:
+            run_id = self._recorder.address.run_id
+            bench.worker.begin(Begun(bench.heading.id, run_id, prepared.result.position, number))
         self.started = time.monotonic()
 
     def direct(self, call: Call) -> None:
@@ -205,6 +211,18 @@ class RunningTrial(Director):
         self._recorder.close()
         # A thread cannot be killed. While its run counts as open, its calls come to `direct` and are refused.
         self._recorder.ended = not self._abandoned
+
+
+def fail_dead_trial(bench: Bench, prepared: Prepared, number: int, run_id: str) -> Trial:
+    """Score the run of a trial that took its process with it."""
+    run, miss = bench.workspace.get(run_id), Miss("It ended the whole process.", (), "crash")
+    trial = Trial(run=run_id, number=number, passed=False, reason=miss.reason, cost_usd=run.cost_usd)
+    trial.failure, trial.step = cause_of(run, [miss], bench.process.settings)
+    trial.unpriced_steps = len(run.unpriced_steps)
+    metadata = msgspec.to_builtins(trial_metadata(bench.heading, prepared.result, trial))
+    bench.workspace.annotate(run_id, "score", {"name": "passed", "value": False, "comment": trial.failure})
+    bench.workspace.annotate(run_id, "run.update", {"metadata": metadata})
+    return trial
 
 
 async def _ending_of(call: Callable[[], Any]) -> Ending:

@@ -18,6 +18,7 @@ from backtrail.replay.rerun import check_replayable
 from backtrail.replay.scratch import read_journals, scratch_settings
 from backtrail.replay.swapping import swapped
 from backtrail.settings import Settings, load_settings
+from backtrail.testing.explaining import explain
 from backtrail.workspace.building import build
 
 __tracebackhide__ = True
@@ -29,7 +30,7 @@ class Watch:
     def __init__(self) -> None:
         self.settings = load_settings()
         self.run: Run | None = None
-        """Set when the body has ended."""
+        """Set when the body has ended. If the body left its recording, it is the recording."""
         self._open: tuple[Settings, str] | None = None
 
     def so_far(self) -> Run:
@@ -70,9 +71,9 @@ class Watch:
     @contextmanager
     def replaying(self, path: Path, plan: Plan) -> Iterator[None]:
         """Raises `Diverged` if the body leaves the recording, and otherwise lets its own failure pass."""
-        replay = None
+        replay, recorded = None, read_recording(path)
         try:
-            with replaying(read_recording(path), plan, self.settings) as replay, self._opened():
+            with replaying(recorded, plan, self.settings) as replay, self._opened():
                 yield
         except BaseException as error:
             # A test that fails by itself also ends otherwise than recorded, which is no news.
@@ -81,6 +82,7 @@ class Watch:
         finally:
             self.run = replay.run if replay else None
         if replay.verdict.verdict != "faithful":
+            self.run = recorded
             raise Diverged(str(replay.verdict)) from None
 
     def save(self, path: Path, project: Path, plan: Plan) -> None:
@@ -89,21 +91,14 @@ class Watch:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(recording_of(self.run, project))
 
-    def why(self, failure: BaseException) -> str:
+    def why(self, failure: BaseException | None) -> str:
         """What `backtrail why` says of the run. The test's own failed assertion is no part of that."""
-        from backtrail.analysis.diagnose import diagnose
-        from backtrail.terminal.why import why_lines
-
-        if self.run is None or not self.run.steps:
+        if self.run is None:
             return ""
         events = self.run.events
         if isinstance(failure, AssertionError) or not isinstance(failure, Exception):
             events = [_as_success(event) if event.type == "run.end" else event for event in events]
-        run = build(events, self.settings)
-        # The last line suggests a command, for which the run would have to be stored.
-        lines = list(why_lines(run, diagnose(run, self.settings), 100))[:-1]
-        steps = ", ".join(f"{step.number} {step.name}" for step in run.steps[:40])
-        return "\n".join([*("".join(text for text, _ in line) for line in lines), f"Steps: {steps}"])
+        return explain(build(events, self.settings), self.settings)
 
     @contextmanager
     def _opened(self) -> Iterator[None]:

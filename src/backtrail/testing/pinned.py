@@ -21,6 +21,7 @@ from backtrail.replay.program import Program, named_program
 from backtrail.replay.rerun import Rerunner
 from backtrail.replay.verdict import Verdict, judge
 from backtrail.settings import Settings, load_settings
+from backtrail.testing.explaining import last_pinned
 
 __tracebackhide__ = True
 
@@ -63,6 +64,7 @@ def replay_agent(
     plan = Plan(live_tools=tuple(live_tools), allowed_hosts=tuple(allow_hosts))
     with chdir(cwd), _variables(env or {}):
         settings, root = load_settings(), Path(import_from).resolve()
+        last_pinned[:] = [(recorded, settings)]
         if own_process:
             return _in_own_process(recorded, _calling(recorded, agent, root), plan, settings)
         with _importing_from(root):
@@ -88,7 +90,9 @@ def replay_command(
     with chdir(cwd), _variables(env or {}):
         if (program := named_program(recorded, [os.fspath(word) for word in command])) is None:
             raise BacktrailError("The command is empty.")
-        return _in_own_process(recorded, program, plan, load_settings())
+        settings = load_settings()
+        last_pinned[:] = [(recorded, settings)]
+        return _in_own_process(recorded, program, plan, settings)
 
 
 def _in_own_process(recorded: Run, program: Program, plan: Plan, settings: Settings) -> Replayed:

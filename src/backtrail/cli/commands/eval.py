@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from backtrail.evals.cases import Case
     from backtrail.evals.evaluating import Evaluator, Setup
     from backtrail.evals.model import Evaluation
+    from backtrail.evals.supervision import Worker
     from backtrail.workspace import Workspace
 
 _INTERRUPTED = 130
@@ -41,7 +42,13 @@ def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> An
         raise click.BadParameter(f"{path} is not JSON: {error}") from None
 
 
-@click.command("eval")
+class _Restartable(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = ["eval", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.command("eval", cls=_Restartable)
 @click.argument("source", metavar="CASES", required=False)
 @click.option("--agent", metavar="MODULE:FUNCTION", help="What is called with each case's input.")
 @click.option("--repeat", type=click.IntRange(1, 10_000), default=1, metavar="K", help="Trials of each case.")
@@ -108,6 +115,22 @@ def command(source: str | None, listing: bool, as_json: bool, **options: Any) ->
         raise click.UsageError(
             "Name the cases and the agent: backtrail eval cases.csv --agent MODULE:FUNCTION"
         )
+    from backtrail.evals.supervision import Worker, is_worker, supervise
+
+    if not is_worker():
+        sys.exit(supervise(click.get_current_context().meta["arguments"]))
+    with Worker() as worker:
+        exit_code, left_threads = _work(worker, workspace, source, options, as_json)
+    if left_threads:
+        workspace.close()
+        _exit_at_once(exit_code)
+    sys.exit(exit_code)
+
+
+def _work(
+    worker: "Worker", workspace: "Workspace", source: str, options: dict[str, Any], as_json: bool
+) -> tuple[int, bool]:
+    """The exit code, and whether a thread of the user's may still be running."""
     from backtrail.evals.evaluating import Evaluator
 
     files = _report_files(source, options)
@@ -115,7 +138,7 @@ def command(source: str | None, listing: bool, as_json: bool, **options: Any) ->
     evaluator, exit_code = None, BacktrailError.exit_code
     try:
         with _output_to_stderr():
-            evaluator = Evaluator(_setup(source, options), cases, workspace, say)
+            evaluator = Evaluator(_setup(source, options), cases, workspace, say, worker)
             evaluation = _evaluate(evaluator, workspace, options)
         _present(evaluation, files, as_json)
         exit_code = int(bool(evaluation.missed_gates))
@@ -124,10 +147,7 @@ def command(source: str | None, listing: bool, as_json: bool, **options: Any) ->
     except KeyboardInterrupt:
         say("Interrupted. The finished trials are kept, and the same command resumes the rest.")
         exit_code = _INTERRUPTED
-    if evaluator and evaluator.left_threads:
-        workspace.close()
-        _exit_at_once(exit_code)
-    sys.exit(exit_code)
+    return exit_code, bool(evaluator and evaluator.left_threads)
 
 
 def _setup(source: str, options: dict[str, Any]) -> "Setup":
@@ -176,12 +196,11 @@ def _report_files(source: str, options: dict[str, Any]) -> dict[str, Path]:
 
 def _evaluate(evaluator: "Evaluator", workspace: "Workspace", options: dict[str, Any]) -> "Evaluation":
     from backtrail.evals.evaluating import apply_gates
-    from backtrail.evals.history import load_baseline
 
     evaluation = evaluator.run(
         jobs=options["jobs"],
         resume="if unchanged" if options["resume"] is None else "always" if options["resume"] else "never",
-        baseline=load_baseline(workspace, options["baseline"]) if options["baseline"] else None,
+        baseline=options["baseline"],
         progress=_progress,
     )
     apply_gates(evaluation, options["min_pass_rate"])
