@@ -38,7 +38,7 @@ def test_the_page_fits_and_keeps_recorded_text_as_text(project):
 @pytest.mark.parametrize(
     ("example", "faults", "kind", "words"),
     [
-        ("calculator", [], "garbled_value", "“135 * 28” into “13528”"),
+        ("calculator", [], "garbled_value", "“135 * 28” and passed “13528”"),
         ("data_analyst", [], "invented_value", "invented"),
         ("coding_agent", [], "loop", "turn limit"),
         ("trip_planner", ["--fault", "map.route:timeout=1", "--seed", "7"], "fallback", "map.route"),
