@@ -11,8 +11,9 @@ from backtrail.errors import BacktrailError
 from backtrail.formats import jsonl
 from backtrail.model.events import HEADER_LINE, encode_events
 from backtrail.model.run import Run
+from backtrail.store.segments import ANNOTATIONS
 
-_OF_THE_STORE = ("score", "pin", "bisect.result", "chaos.result", "journal.closed")
+_OF_THE_STORE = (*ANNOTATIONS, "journal.closed")
 _OF_THE_MACHINE = ("command", "cwd", "pid", "metadata", "session_id", "user_id")
 
 
