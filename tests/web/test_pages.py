@@ -36,6 +36,7 @@ def experiments(folder):
     with folder.workspace() as workspace:
         workspace.annotate(SUM, "bisect.result", {"verdict": "found", "step": 1, "confidence": 0.99}, bisect)
         workspace.annotate(SUM, "chaos.result", {"verdict": "fragile"}, chaos)
+        workspace.annotate(FORK, "fork.result", {"grade": "passed", "expected": "3780"})
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +117,7 @@ def test_forks_bisect_and_chaos(visit, experiments):
     page = visit(f"/runs/{SUM}/experiments")
 
     expect(page.locator("#forks summary")).to_contain_text("135*28")
+    expect(page.locator("#forks .branches .relative")).to_contain_text("passed expected “3780”")
     expect(page.get_by_label("Step 1: 8 of 10 passed")).to_be_visible()
     expect(page.locator("#bisect tr", has_text="lost here")).to_contain_text("80%")
     expect(page.locator("#chaos .cell")).to_have_text(["recovered", "bad data"])

@@ -16,7 +16,7 @@ from backtrail.analysis.evidence import Quotes
 from backtrail.analysis.kinds import KINDS
 from backtrail.evals.model import CLASSES
 from backtrail.model.findings import Finding
-from backtrail.web import charts, markup
+from backtrail.web import cache, charts, markup
 from backtrail.web.languages import catalogue, choose_language
 from tests.web.runs import BIG_NUMBER, HOSTILE, STAND_IN, SUM, TRIP, calculator
 
@@ -119,3 +119,21 @@ def test_the_server_starts_without_the_pages():
     check = "import sys, backtrail.web; backtrail.web.routes(None); print('jinja2' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"
+
+
+def test_a_long_run_is_not_diagnosed_again_for_a_score_but_is_for_more(project, monkeypatch):
+    monkeypatch.setattr(cache, "_SLOW_FROM_EVENTS", 1)
+    story = calculator().store(project)
+    with project.workspace() as workspace:
+        runs = cache.RunCache(workspace)
+        first = runs.open(story.id)
+        for value in (True, False, True, False):
+            workspace.annotate(story.id, "score", {"name": "review", "value": value})
+            scored = runs.open(story.id)
+            assert scored.marks == {("review", None): value}
+        assert scored.diagnosis is first.diagnosis
+        assert scored.run.scores == workspace.get(story.id).scores
+
+        workspace.annotate(story.id, "score", {"name": "review", "value": True})
+        workspace.annotate(story.id, "bisect.result", {"verdict": "found", "step": 3})
+        assert runs.open(story.id).diagnosis.suspects[0].step == 3

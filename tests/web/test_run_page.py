@@ -184,3 +184,50 @@ def test_a_copied_command_is_quoted_for_the_shell(visit):
     words = ["backtrail", "fork", HOSTILE, "--at", "3", "--result", '"it\'s $(date) `date`"']
     assert page.evaluate("navigator.clipboard.readText()") == shlex.join(words)
     expect(page.locator(".command code").last).to_have_text(f"backtrail pin {HOSTILE}")
+
+
+def test_a_requested_call_with_no_visible_result_is_not_called_cancelled(visit, folder):
+    story = Story(id="d" * 16).say("user", "Look it up.").model(calls=[("search", {})]).end().store(folder)
+
+    page = visit(f"/runs/{story.id}?step=2")
+
+    expect(page.locator("#pane .status").first).to_have_text("no result")
+    expect(selected(page).locator(".chip.plain")).to_have_text("no result")
+
+
+def test_attributes_that_a_sender_dropped_from_a_tool_are_told(visit, site, folder):
+    attributes = [{"key": "gen_ai.operation.name", "value": {"stringValue": "execute_tool"}}]
+    times = {"startTimeUnixNano": str(10**18), "endTimeUnixNano": str(10**18 + 10**9)}
+    span = {"traceId": "e" * 32, "spanId": "e" * 16, "name": "search", "attributes": attributes, **times}
+    spans = [span | {"droppedAttributesCount": 7}]
+    site.client.post("/v1/traces", json={"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
+
+    page = visit(f"/runs/{'e' * 32}?step=1")
+
+    expect(page.locator("#pane")).to_contain_text("The sender dropped 7 attributes.")
+
+
+def test_a_span_folds_and_opens_for_a_step_inside_it(visit, folder):
+    story = Story(id="f" * 16)
+    for name in ("first", "second"):
+        with story.span(name):
+            for number in range(150):
+                story.tool(f"{name}-{number}", {}, "done")
+    story.tool("after", {}, "done").end().store(folder)
+    page = visit(f"/runs/{story.id}?row=run")
+    names = page.locator(".row:visible .name")
+
+    page.locator(".caret").first.click()
+    expect(names.nth(2)).to_have_text("second")
+    for name in ("first", "second"):
+        page.keyboard.press("j")
+        expect(page.locator("#pane h2")).to_have_text(name)
+    page.keyboard.press("ArrowLeft")
+    expect(names).to_have_text(["Overview", "first", "second", "after"])
+    tops = [row.bounding_box()["y"] for row in page.locator(".row:visible").all()]
+    assert [top - tops[0] for top in tops] == [0, 26, 52, 78]
+
+    page.keyboard.press("/")
+    page.keyboard.type("250\n")
+    expect(selected(page)).to_contain_text("second-99")
+    expect(selected(page)).to_be_in_viewport()

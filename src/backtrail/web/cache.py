@@ -23,6 +23,8 @@ _PREVIEW_EVENTS = 600
 @dataclass
 class _Slot:
     opened: "OpenedRun | None" = None
+    events: list[Event] = field(default_factory=list)
+    """What `opened` was made from, as the store gave it."""
     building: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -34,8 +36,6 @@ class RunCache:
 
     def open(self, run_id: str, *, may_preview: bool = False) -> "OpenedRun":
         """With `may_preview`, a very long run that is not at hand gives only its first events, at once."""
-        from backtrail.web.opened import OpenedRun
-
         workspace = self._workspace
         # Taken before the events are read, so that a run which grows meanwhile is read again.
         version = self.version(run_id)
@@ -45,14 +45,24 @@ class RunCache:
             return preview
         with slot.building:
             if slot.opened is None or slot.opened.version != version:
-                run = workspace.build(events or workspace.events(run_id))
-                slot.opened = OpenedRun(run, workspace.diagnose(run), workspace.settings, version)
+                events = events or workspace.events(run_id)
+                slot.opened, slot.events = self._updated(slot, events, version), events
             opened = slot.opened
         self._trim()
         return opened
 
     def version(self, run_id: str) -> str:
         return str(self._workspace.version(run_id))
+
+    def _updated(self, slot: _Slot, events: list[Event], version: str) -> "OpenedRun":
+        """A long run that has gained only scores is not put together and diagnosed again."""
+        from backtrail.web.opened import OpenedRun
+
+        workspace, is_long = self._workspace, len(slot.events) >= _SLOW_FROM_EVENTS
+        if slot.opened and is_long and (added := _scores_added(slot.events, events)):
+            return slot.opened.with_scores(workspace.build(added).scores, version)
+        run = workspace.build(events)
+        return OpenedRun(run, workspace.diagnose(run), workspace.settings, version)
 
     def _preview(self, events: list[Event]) -> "OpenedRun | None":
         from backtrail.web.opened import OpenedRun
@@ -72,7 +82,16 @@ class RunCache:
     def _trim(self) -> None:
         """The run that was opened last stays, however long it is."""
         with self._lock:
-            sizes = [len(slot.opened.run.events) if slot.opened else 0 for slot in self._slots.values()]
+            sizes = [len(slot.events) for slot in self._slots.values()]
             while len(sizes) > 1 and (len(sizes) > _MAX_RUNS or sum(sizes) > _MAX_EVENTS):
                 self._slots.popitem(last=False)
                 del sizes[0]
+
+
+def _scores_added(before: list[Event], after: list[Event]) -> list[Event]:
+    """Nothing, if anything else has changed."""
+    known = {event.ts for event in before if event.type == "score"}
+    added, rest = list[Event](), list[Event]()
+    for event in after:
+        (added if event.type == "score" and event.ts not in known else rest).append(event)
+    return added if rest == before else []

@@ -27,9 +27,17 @@ class Change(msgspec.Struct):
     edit: dict[str, Any] = {}
 
 
+class Result(msgspec.Struct):
+    """How a fork did against `--expect` or `--check`."""
+
+    grade: str
+    expected: str | None = None
+
+
 @dataclass
 class Relative:
     run: RunSummary
+    result: Result | None = None
     branches: list[tuple[Change, list["Relative"]]] = field(default_factory=list)
     """The run's forks. Samples of one change stand together."""
 
@@ -52,9 +60,9 @@ def family_of(workspace: Workspace, opened: "OpenedRun") -> Relative:
         for fork in reversed(workspace.summaries(query)):
             if fork.id not in placed and len(placed) <= MAX_FORKS:
                 placed.add(fork.id)
-                relatives.append(Relative(fork))
-                start = next((e.attrs for e in workspace.events(fork.id) if e.type == "run.start"), {})
-                change = change_of(start) or Change()
+                labels = {event.type: event.attrs for event in reversed(workspace.events(fork.id))}
+                relatives.append(Relative(fork, _as(Result, labels.get("fork.result"))))
+                change = change_of(labels.get("run.start", {})) or Change()
                 branches.setdefault(canonical(change), (change, []))[1].append(relatives[-1])
         parent.branches = sorted(branches.values(), key=lambda branch: branch[0].at or 0)
     return relatives[0]

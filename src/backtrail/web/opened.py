@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from backtrail.analysis import timeline
+from msgspec.structs import replace
+
+from backtrail.analysis import highlights, timeline
 from backtrail.analysis.context import Turn, context_of
-from backtrail.analysis.kinds import LENGTH_KINDS
+from backtrail.analysis.step_status import shown_status
 from backtrail.analysis.timeline import Row, TimeSplit, ToolTotal
 from backtrail.analysis.transcript import Entry, transcript
 from backtrail.analysis.views import View, run_outline
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.messages import Message
-from backtrail.model.run import Run, Score, Span, Step, StepStatus
+from backtrail.model.run import Run, Score, Span, Step
 from backtrail.settings import Settings
 from backtrail.store.segments import ANNOTATIONS
 
@@ -49,6 +52,19 @@ class OpenedRun:
     @cached_property
     def row_index(self) -> dict[str, int]:
         return {row.id: index for index, row in enumerate(self.rows)}
+
+    @cached_property
+    def rows_inside(self) -> dict[int, int]:
+        """For the index of each row that has rows nested in it, how many they are."""
+        inside: dict[int, int] = {}
+        around: list[int] = []
+        # The run's own row does not fold. The depth after the last row closes all that are open.
+        for index, depth in enumerate([*(row.depth for row in self.rows[1:]), 0], 1):
+            while len(around) > depth:
+                if size := index - (outer := around.pop()) - 1:
+                    inside[outer] = size
+            around.append(index)
+        return inside
 
     @cached_property
     def subjects(self) -> dict[str, Step | Span]:
@@ -92,9 +108,7 @@ class OpenedRun:
 
     @cached_property
     def has_fault(self) -> bool:
-        """Without one, the suspects are only leads."""
-        proved = any(note.type == "bisect.result" and note.attrs.get("step") for note in self.run.notes)
-        return proved or any(finding.kind not in LENGTH_KINDS for finding in self.diagnosis.findings)
+        return highlights.has_fault(self.run, self.diagnosis)
 
     @cached_property
     def scores_of(self) -> dict[str | None, list[Score]]:
@@ -114,9 +128,16 @@ class OpenedRun:
     def chunks(self) -> range:
         return chunks_of(self.rows)
 
-    def status(self, status: StepStatus) -> str:
-        """A step that was open when its run ended is not running any more."""
-        return "never_finished" if status == "running" and self.run.status != "running" else status
+    def status(self, row: Row) -> str:
+        return shown_status(self.run, row.status, inferred="inferred" in row.marks)
+
+    def with_scores(self, added: list[Score], version: str) -> "OpenedRun":
+        """The same run with more scores. It keeps each analysis that reads none."""
+        scored = copy(self)
+        scored.run, scored.version = replace(self.run, scores=[*self.run.scores, *added]), version
+        for stale in ("outline", "scores_of", "marks"):
+            vars(scored).pop(stale, None)
+        return scored
 
     def step(self, number: int | None) -> Step | None:
         return self.run.steps[number - 1] if number and 0 < number <= len(self.run.steps) else None

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from backtrail.analysis.evidence import Quotes
@@ -51,11 +50,14 @@ class Pane:
         return Quotes(self.findings)
 
     @property
+    def status(self) -> str:
+        return self.opened.status(self.opened.rows[self.row or 0])
+
+    @property
     def happenings(self) -> list[Row]:
         """The attempts, waits and notes directly under this pane's row."""
         rows, start = self.opened.rows, self.row or 0
-        later = (rows[index] for index in range(start + 1, len(rows)))
-        inside = takewhile(lambda row: row.depth > rows[start].depth, later)
+        inside = rows[start + 1 : start + 1 + self.opened.rows_inside.get(start, 0)]
         own = (row for row in inside if row.depth == rows[start].depth + 1)
         return [row for row in own if row.kind in ("attempt", "wait", "note")]
 

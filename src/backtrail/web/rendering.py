@@ -20,11 +20,12 @@ from backtrail.web.opened import CHUNK
 UNKNOWN = "–"
 _TONES = {
     "good": "ok healthy recovered resilient passed found added improvement",
-    "warn": "degraded paused cancelled never_finished medium undecided changed moved",
+    "warn": "degraded paused cancelled stopped medium undecided changed moved",
     "bad": "failed crashed error timeout unhealthy high fragile bad_data removed regression",
     "live": "running",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+_TONE_OF["never finished"] = "warn"
 _FIGURES: dict[str, Callable[[Any], str]] = {
     "duration": formatting.duration,
     "tokens": formatting.tokens,

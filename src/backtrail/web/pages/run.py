@@ -1,10 +1,10 @@
 """The views of one run, and the parts of them that the browser fetches as it needs them."""
 
-from itertools import pairwise
 from typing import Any
 
 from starlette.responses import Response
 
+from backtrail.analysis.highlights import rewrites
 from backtrail.analysis.requests import compare_requests
 from backtrail.errors import BacktrailError
 from backtrail.model.formatting import short_id
@@ -39,7 +39,8 @@ def context(visit: Visit) -> Response:
     numbers = [step.number for step in opened.run.steps if step.prompt]
     diff = None
     if len(numbers) > 1:
-        second = whole_number(visit.query, "b", _first_rewrite(opened) or numbers[-1])
+        telling = next((step for _, step in rewrites(opened.turns)), numbers[-1])
+        second = whole_number(visit.query, "b", telling)
         before = max((number for number in numbers if number < second), default=second)
         diff = compare_requests(opened.run, whole_number(visit.query, "a", before), second)
     return _page(visit, "context.html", opened, diff=diff, numbers=numbers)
@@ -78,11 +79,3 @@ def part(visit: Visit) -> Response:
 
 def _page(visit: Visit, template: str, opened: OpenedRun, /, **values: Any) -> Response:
     return visit.page(template, opened=opened, links=RunLinks(opened.run.id, exported=False), **values)
-
-
-def _first_rewrite(opened: OpenedRun) -> int | None:
-    """The first request that does not begin with the whole of the one before: the likeliest to matter."""
-    for before, turn in pairwise(opened.turns):
-        if turn.kept_messages is not None and turn.kept_messages < before.messages:
-            return turn.step
-    return None

@@ -112,7 +112,8 @@ whenReady(() => {
   on("click", "[data-selects]", (link, event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    choose(link.href);
+    if (event.target.matches(".caret")) waterfall.fold(Number(link.dataset.index));
+    else choose(link.href);
   });
   on("submit", "[data-jump]", (form, event) => {
     event.preventDefault();
@@ -125,12 +126,14 @@ whenReady(() => {
 
   const inTrace = (action, otherwise = () => false) => (event) => (one(".trace").hidden ? otherwise() : action(event));
   // In the pane and the diagnosis, the arrows scroll.
-  const arrow = (by) => inTrace((event) => !event.target.closest(".pane, .diagnosis") && moveSelection(by));
+  const arrow = (action) => inTrace((event) => !event.target.closest(".pane, .diagnosis") && action());
   Object.assign(keys, {
     j: inTrace(() => moveSelection(1), keys.j),
     k: inTrace(() => moveSelection(-1), keys.k),
-    ArrowDown: arrow(1),
-    ArrowUp: arrow(-1),
+    ArrowDown: arrow(() => moveSelection(1)),
+    ArrowUp: arrow(() => moveSelection(-1)),
+    ArrowLeft: arrow(() => waterfall.fold(waterfall.selected, true)),
+    ArrowRight: arrow(() => waterfall.fold(waterfall.selected, false)),
     n: inTrace(() => moveToFinding(1)),
     p: inTrace(() => moveToFinding(-1)),
     z: inTrace(() => waterfall.zoomToSelection()),

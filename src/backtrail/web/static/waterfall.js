@@ -7,6 +7,10 @@ class Waterfall {
   selected = null;
   #chunks = new Map();
   #zoomed = null;
+  /** For the index of each folded row, how many rows it hides. */
+  #folds = new Map();
+  /** The indexes of the rows that no fold hides, in order. */
+  #lines = [];
 
   /** `load` gives the fragment for a part's name. */
   constructor(element, load) {
@@ -27,10 +31,12 @@ class Waterfall {
   reset(rows) {
     const { scrollTop, scrollHeight, clientHeight } = this.scroller;
     const follows = scrollTop > 0 && scrollTop + clientHeight >= scrollHeight - ROW_HEIGHT;
+    // New rows move the indexes that folds are kept by.
+    if (this.size !== Number(rows.dataset.size)) this.#folds.clear();
     this.size = Number(rows.dataset.size);
     this.chunkSize = Number(rows.dataset.chunkSize);
     this.totalMs = Number(rows.dataset.totalMs) || 1;
-    this.rows.style.height = `${this.size * ROW_HEIGHT}px`;
+    this.#layOut();
     this.element.style.setProperty("--digits", `${Math.max(38, 16 + 8 * String(this.size).length)}px`);
     this.#chunks.clear();
     const first = one(".chunk", rows);
@@ -41,13 +47,24 @@ class Waterfall {
 
   fill() {
     const { scrollTop, clientHeight } = this.scroller;
-    const height = this.chunkSize * ROW_HEIGHT;
-    const first = Math.max(Math.floor(scrollTop / height - 1), 0);
-    const last = Math.min(Math.floor((scrollTop + clientHeight) / height + 1), Math.ceil(this.size / this.chunkSize) - 1);
-    const isFar = (number) => number < first - 1 || number > last + 1;
-    for (const number of this.#chunks.keys()) if (isFar(number)) this.#chunks.delete(number);
-    for (const chunk of [...this.rows.children]) if (isFar(Number(chunk.dataset.chunk))) chunk.remove();
-    for (let number = first; number <= last; number++) this.#chunk(number);
+    const chunksWithin = (margin) => {
+      const lines = this.#lines.slice(Math.max(scrollTop / ROW_HEIGHT - margin, 0), (scrollTop + clientHeight) / ROW_HEIGHT + margin);
+      return new Set(lines.map((index) => Math.floor(index / this.chunkSize)));
+    };
+    const near = chunksWithin(2 * this.chunkSize);
+    for (const number of this.#chunks.keys()) if (!near.has(number)) this.#chunks.delete(number);
+    for (const chunk of [...this.rows.children]) if (!near.has(Number(chunk.dataset.chunk))) chunk.remove();
+    for (const number of chunksWithin(this.chunkSize)) this.#chunk(number);
+  }
+
+  /** Hide or show the rows inside one. By default, whichever it does not do now. */
+  fold(index, hide = !this.#folds.has(index)) {
+    const inside = Number(this.#row(index)?.dataset.inside);
+    if (!inside) return;
+    if (hide) this.#folds.set(index, inside);
+    else this.#folds.delete(index);
+    this.#layOut();
+    this.fill();
   }
 
   select(index) {
@@ -55,7 +72,10 @@ class Waterfall {
     one("[aria-current]", this.rows)?.removeAttribute("aria-current");
     if (index === null) return;
     this.#row(index)?.setAttribute("aria-current", "true");
-    const top = index * ROW_HEIGHT;
+    const around = [...this.#folds].filter(([outer, inside]) => outer < index && index <= outer + inside);
+    for (const [outer] of around) this.#folds.delete(outer);
+    if (around.length) this.#layOut();
+    const top = this.#lineOf(index) * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.scroller;
     const nearest = Math.min(top - ROW_HEIGHT, Math.max(scrollTop, top + 2 * ROW_HEIGHT - clientHeight));
     this.scroller.scrollTop = Math.abs(nearest - scrollTop) > 4 * ROW_HEIGHT ? top - clientHeight / 3 : nearest;
@@ -64,7 +84,9 @@ class Waterfall {
 
   /** The next row up or down that has a pane of its own. */
   async neighbour(by) {
-    for (let index = (this.selected ?? -by) + by; index >= 0 && index < this.size; index += by) {
+    const first = this.selected === null ? 0 : by > 0 ? this.#lineOf(this.selected + 1) : this.#lineOf(this.selected) - 1;
+    for (let line = first; line in this.#lines; line += by) {
+      const index = this.#lines[line];
       await this.#chunk(Math.floor(index / this.chunkSize));
       const row = this.#row(index);
       if (!row || row.matches(".llm, .tool") || !row.href.includes("step=")) return row;
@@ -94,6 +116,29 @@ class Waterfall {
     return one(`[data-index="${index}"]`, this.rows);
   }
 
+  /** How many rows are shown above the one with this index. */
+  #lineOf(index) {
+    return this.#folds.size ? this.#lines.findLastIndex((shown) => shown < index) + 1 : index;
+  }
+
+  #layOut() {
+    this.#lines = [];
+    for (let index = 0; index < this.size; index += 1 + (this.#folds.get(index) ?? 0)) this.#lines.push(index);
+    this.rows.style.height = `${this.#lines.length * ROW_HEIGHT}px`;
+    for (const chunk of this.rows.children) this.#position(chunk);
+  }
+
+  #position(chunk) {
+    let line = this.#lineOf(chunk.dataset.chunk * this.chunkSize);
+    chunk.style.top = `${line * ROW_HEIGHT}px`;
+    for (const row of chunk.children) {
+      const index = Number(row.dataset.index);
+      row.hidden = this.#lines[line] !== index;
+      if (!row.hidden) line++;
+      if (row.dataset.inside) row.ariaExpanded = String(!this.#folds.has(index));
+    }
+  }
+
   #chunk(number) {
     if (!this.#chunks.has(number)) {
       const loading = this.load(`rows?chunk=${number}`).then((rows) => {
@@ -109,7 +154,6 @@ class Waterfall {
   #place(number, rows) {
     const chunk = Object.assign(document.createElement("div"), { className: "chunk" });
     chunk.dataset.chunk = number;
-    chunk.style.top = `${number * this.chunkSize * ROW_HEIGHT}px`;
     for (const row of rows) {
       for (const name of ["depth", "start", "length", "first"]) {
         if (name in row.dataset) row.style.setProperty(`--${name}`, row.dataset[name]);
@@ -117,6 +161,7 @@ class Waterfall {
       if (Number(row.dataset.index) === this.selected) row.setAttribute("aria-current", "true");
     }
     chunk.append(...rows);
+    this.#position(chunk);
     one(`[data-chunk="${number}"]`, this.rows)?.remove();
     const next = [...this.rows.children].find((other) => Number(other.dataset.chunk) > number);
     this.rows.insertBefore(chunk, next ?? null);
