@@ -15,6 +15,7 @@ from backtrail.providers.parts import (
     read_role,
     split_results,
     sum_known,
+    unread,
 )
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
@@ -78,11 +79,14 @@ class AnthropicMessages(Protocol):
         usage: Json = {}
         blocks: dict[int, Json] = {}
         deltas: dict[tuple[int, str, str], list[str]] = defaultdict(list)
+        others: list[Json] = []
         for payload in payloads:
             match payload.get("type"):
                 case "content_block_delta":
                     if target := _DELTAS.get(payload["delta"].get("type")):
                         deltas[payload["index"], *target].append(payload["delta"].get(target[0]) or "")
+                    elif payload["delta"].get("type") != "signature_delta":
+                        others.append(payload["delta"])
                 case "content_block_start":
                     blocks[payload["index"]] = dict(payload["content_block"])
                 case "message_start":
@@ -100,7 +104,9 @@ class AnthropicMessages(Protocol):
         if body.get("stop_reason") is None:
             # The first event's count is of the first token or so, not of what was generated.
             usage.pop("output_tokens", None)
-        return body | {"content": [blocks[index] for index in sorted(blocks)], "usage": usage}
+        return (
+            body | {"content": [blocks[index] for index in sorted(blocks)], "usage": usage} | unread(others)
+        )
 
     def continues(self, params: Json) -> str | None:
         thread = params.get("thread")

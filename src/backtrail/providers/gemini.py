@@ -18,6 +18,7 @@ from backtrail.providers.parts import (
     read_role,
     split_results,
     sum_known,
+    unread,
 )
 from backtrail.providers.protocol import Json, Protocol, error_in
 
@@ -104,7 +105,9 @@ class Gemini(Protocol):
                 candidates[index := candidate.get("index") or 0].update(candidate)
                 parts[index] += (candidate.get("content") or {}).get("parts") or ()
         for index, candidate in candidates.items():
-            candidate["content"] = {"role": "model", "parts": _run_on(parts[index])}
+            candidate["content"] = {"role": "model", "parts": (joined := _run_on(parts[index]))}
+            if len(joined) > 1:
+                candidate |= unread(parts[index])
         return body | {"candidates": [candidates[index] for index in sorted(candidates)]}
 
     def edited(self, request: Json, edits: Json) -> Json:

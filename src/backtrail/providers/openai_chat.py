@@ -8,7 +8,7 @@ from typing import Any
 
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
-from backtrail.providers.parts import finish_reason_of, fresh_id, read_arguments, read_role
+from backtrail.providers.parts import finish_reason_of, fresh_id, read_arguments, read_role, unread
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
 _TEXT_DELTAS = ("content", "reasoning_content", "reasoning", "refusal")
@@ -89,7 +89,9 @@ class _Choice:
 
     def __init__(self) -> None:
         self.texts: dict[str, list[str]] = defaultdict(list)
-        self.calls: dict[Any, Json] = {}
+        self.calls: list[Json] = []
+        self._open_calls: dict[Any, Json] = {}
+        self._others: list[Json] = []
         self.finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
@@ -101,12 +103,20 @@ class _Choice:
                 self.texts["content"].append(value.get("transcript") or "")
             elif key in ("tool_calls", "function_call") and value:
                 self._add_calls(value if key == "tool_calls" else [{"index": 0, "function": value}])
+            elif value and key != "role":
+                self._others.append({key: value})
 
     def _add_calls(self, parts: list[Json]) -> None:
         for part in parts:
-            # Some compatible hosts send whole calls with no index.
-            call = self.calls.setdefault(part.get("index", part.get("id")), {"name": "", "arguments": []})
-            function = part.get("function") or {}
+            function, call = part.get("function") or {}, self._open_calls.get(part.get("index"))
+            # Some compatible hosts send whole calls with no index, or all with the same one.
+            if call is None or (
+                function.get("name") and call["name"] and part.get("id") not in (None, "", call["id"])
+            ):
+                call = self._open_calls[part.get("index")] = {"name": "", "arguments": []}
+                self.calls.append(call)
+            if not function:
+                self._others.append(part)
             call["id"] = part.get("id") or call.get("id")
             call["name"] = function.get("name") or call["name"]
             call["arguments"].append(as_text(function.get("arguments") or ""))
@@ -115,9 +125,9 @@ class _Choice:
         message: Json = {key: "".join(parts) for key, parts in self.texts.items()}
         message["tool_calls"] = [
             {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
-            for call in self.calls.values()
+            for call in self.calls
         ]
-        return {"message": message, "finish_reason": self.finish_reason}
+        return {"message": message, "finish_reason": self.finish_reason} | unread(self._others)
 
 
 def read_completion(body: Json) -> Reply:

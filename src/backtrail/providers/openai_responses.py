@@ -1,5 +1,6 @@
 """OpenAI Responses, which Azure, vLLM, Ollama and OpenRouter also speak."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,11 @@ from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
 from backtrail.model.wire import WireResponse
 from backtrail.providers.openai_chat import read_message, read_tool, with_system
-from backtrail.providers.parts import finish_reason_of, fresh_id, merged, read_arguments, read_role
+from backtrail.providers.parts import finish_reason_of, fresh_id, merged, read_arguments, read_role, unread
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+# Any delta but the two kinds that a completed response is sure to repeat.
+_UNREPEATED = re.compile(r'\.delta"(?<!output_text\.delta")(?<!function_call_arguments\.delta")')
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
 _CALL_LABELS = ("id", "call_id", "type", "status", "name", "result", "output")
 # What each kind of delta adds to, as the item that a stream cut short amounts to.
@@ -66,16 +68,20 @@ class OpenAIResponses(Protocol):
     def body_of(self, response: WireResponse) -> Json:
         # A stream's last event holds the whole response, though some hosts leave its output empty.
         match response.frames[-1].payload() if response.streamed and response.frames else None:
-            case {"type": ending, "response": {"output": [_, *_]} as whole} if ending in _ENDINGS:
-                return dict(whole)
+            case {"type": "response.completed", "response": {"output": [_, *_]} as whole}:
+                if not _UNREPEATED.search(response.text):
+                    return dict(whole)
         return super().body_of(response)
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}
         items: dict[int, Json] = defaultdict(dict)
         deltas: dict[tuple[int, str, str], list[str]] = defaultdict(list)
+        streamed: list[Json] = []
         for payload in payloads:
             kind, index = payload.get("type", ""), payload.get("output_index", 0)
+            if kind.endswith(".delta"):
+                streamed.append({f"{kind} {index}": payload.get("delta")})
             if kind in _DELTAS:
                 deltas[index, *_DELTAS[kind]].append(payload["delta"])
             elif kind.startswith("response.output_item."):
@@ -87,7 +93,8 @@ class OpenAIResponses(Protocol):
         for (index, kind, field), texts in deltas.items():
             if not items[index].get("done"):
                 items[index] |= {"type": kind, field: "".join(texts), "role": "assistant"}
-        return body | {"output": body.get("output") or [items[index] for index in sorted(items)]}
+        output = body.get("output") or [items[index] for index in sorted(items)]
+        return body | {"output": output} | unread(streamed)
 
     def continues(self, params: Json) -> str | None:
         return params.get("previous_response_id") or self.conversation(params)

@@ -1,6 +1,7 @@
 """Small pieces that the protocols share."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -55,6 +56,24 @@ def finish_reason_of(reply: Reply) -> str:
     if reply.finish_reason in ("length", "content_filter"):
         return reply.finish_reason
     return "tool_calls" if any(not call.hosted for call in reply.message.tool_calls) else "stop"
+
+
+def unread(deltas: list[Any]) -> dict[str, Any]:
+    """A field for a joined body, in which the strings of deltas that no reader knows run on, key by key."""
+    texts: dict[str, list[str]] = defaultdict(list)
+
+    def collect(key: str, value: Any) -> None:
+        if isinstance(value, str):
+            texts[key].append(value)
+        elif isinstance(value, list):
+            for item in value:
+                collect(key, item)
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                collect(f"{key}.{name}", item)
+
+    collect("", deltas)
+    return {"unread": ["".join(pieces) for pieces in texts.values()]} if texts else {}
 
 
 def sum_known(*counts: int | None) -> int | None:

@@ -55,7 +55,10 @@ class Protocol(ABC):
         return params
 
     def join(self, payloads: list[Json]) -> Json:
-        """The plain body that the payloads of a stream, or any stretch of them, add up to."""
+        """The plain body that the payloads of a stream, or any stretch of them, add up to.
+
+        It must hold all streamed text, run on: a stream is searched for secrets only if this body has one.
+        """
         return payloads[-1] if payloads else {}
 
     def body_of(self, response: WireResponse) -> Json:
