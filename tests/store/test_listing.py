@@ -58,6 +58,7 @@ def test_each_filter_finds_its_runs(workspace, monkeypatch, recent_runs):
         {"tool": "search", "error_type": "Down"},
         {"prompt_hash": prompt_hash},
         {"note": "retry.scheduled"},
+        {"at_least": {"duration_ms": 400}},
         {"until": special.now + 1},
     ]
 

@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -125,6 +125,8 @@ class RunQuery(msgspec.Struct, kw_only=True):
     """A type of event, such as `retry.scheduled` (an SDK's retries count), `degrade.used` or `score`."""
     metadata: dict[str, Any] = {}
     """Top-level keys, each with the text, number or boolean that it must equal."""
+    at_least: dict[Literal["duration_ms", "cost_usd", "llm_calls", "input_tokens"], float] = {}
+    """Figures as statistics count them, each with the least that it may be."""
     since: float | None = None
     until: float | None = None
     limit: int | None = 50

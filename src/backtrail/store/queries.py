@@ -13,6 +13,14 @@ from backtrail.store.labels import hints_of, wanted_by
 DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
 """What a summary holds besides its columns, kept together as JSON."""
 SUMMARY_COLUMNS = tuple(field for field in RunSummary.__struct_fields__ if field not in DETAIL_FIELDS)
+RUN_FIGURES = {
+    "duration_ms": "runs.duration_ms",
+    "cost_usd": "runs.spent_usd",
+    "llm_calls": "runs.llm_calls",
+    "input_tokens": "runs.spent_input_tokens",
+    "output_tokens": "runs.spent_output_tokens",
+}
+"""The column of each figure as statistics count it."""
 NO_REHEARSAL = Sql(f"runs.origin NOT IN {REHEARSALS}")
 
 _LISTED_COLUMNS = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
@@ -33,6 +41,7 @@ def where(store: Store, query: RunQuery, words: AnyWords = ()) -> Sql:
     hints = hints_of(query)
     conditions = [Sql(f"runs.{column} = ?", [value]) for column, value in hints]
     given = {"runs.name = ?": query.name, "runs.time >= ?": query.since, "runs.time < ?": query.until}
+    given |= {f"{RUN_FIGURES[name]} >= ?": least for name, least in query.at_least.items()}
     conditions += [Sql(text, [value]) for text, value in given.items() if value is not None]
     if query.origin is None:
         conditions.append(NO_REHEARSAL)

@@ -16,7 +16,7 @@ from backtrail.jsontext import canonical
 from backtrail.model.events import CALL_EVENTS, Event, decode_events, encode_events, read_events
 from backtrail.store.base import Segment
 
-ANNOTATIONS = frozenset({"score", "pin", "bisect.result", "chaos.result"})
+ANNOTATIONS = frozenset({"score", "pin", "fork.result", "bisect.result", "chaos.result"})
 """What may be said of a run afterwards, by anyone. None of it changes what a replay starts."""
 
 _BATCH = "batch-"

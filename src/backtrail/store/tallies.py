@@ -13,7 +13,7 @@ import msgspec
 from backtrail.analysis.stats_model import Figures, Tally
 from backtrail.store.base import RunQuery
 from backtrail.store.interface import DAY_S, Sql, Store, all_of
-from backtrail.store.queries import NO_REHEARSAL, count, select, where
+from backtrail.store.queries import NO_REHEARSAL, RUN_FIGURES, count, select, where
 
 EXACT_UP_TO_RUNS = 5000
 """Beyond this many runs, percentiles are within 1% of the exact ones."""
@@ -56,13 +56,6 @@ _RUN_COUNTS = {
         for name in ("tool_calls", "unpriced_steps", "retries", "fallbacks", "turn_limit")
     },
 }
-_RUN_FIGURES = {
-    "duration_ms": "runs.duration_ms",
-    "cost_usd": "runs.spent_usd",
-    "llm_calls": "runs.llm_calls",
-    "input_tokens": "runs.spent_input_tokens",
-    "output_tokens": "runs.spent_output_tokens",
-}
 _STEP_COUNTS = {
     "runs": "steps.is_first",
     "calls": "1",
@@ -78,10 +71,10 @@ _UNPRICED = {"unpriced_steps": "steps.cost_usd IS NULL AND steps.status = 'ok'"}
 _RUN_SPREADS = ("duration_ms", "cost_usd")
 
 MEASURES = {
-    "all": _Measure(None, "''", "1", _RUN_COUNTS, _RUN_FIGURES, (*_RUN_SPREADS, "llm_calls", "input_tokens")),
+    "all": _Measure(None, "''", "1", _RUN_COUNTS, RUN_FIGURES, (*_RUN_SPREADS, "llm_calls", "input_tokens")),
     **{
         kind: _Measure(
-            "labels", "labels.value", f"labels.kind = '{kind}'", _RUN_COUNTS, _RUN_FIGURES, _RUN_SPREADS
+            "labels", "labels.value", f"labels.kind = '{kind}'", _RUN_COUNTS, RUN_FIGURES, _RUN_SPREADS
         )
         for kind in ("tag", "finding", "prompt", "schema")
     },
