@@ -10,6 +10,7 @@ from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
 from backtrail.capture.patching import Function, patch
 from backtrail.capture.responses import served_chunks, served_chunks_async
 from backtrail.capture.traffic import Request
+from backtrail.capture.uploads import describe_form
 from backtrail.model.wire import WireResponse
 from backtrail.record.drivers import wait, wait_async
 
@@ -63,7 +64,7 @@ class _Transport:
         try:
             body = request.content
         except self._httpx.RequestNotRead:
-            body = None
+            body = describe_form(request.stream)
         url, timeout_s = request.url, request.extensions.get("timeout", {}).get("read")
         host, query = url.netloc.decode(), url.query.decode()
         return Request(request.method, host, url.path, query, request.headers, body, timeout_s)
