@@ -7,7 +7,9 @@ from playwright.sync_api import expect
 
 from backtrail.replay.bisecting import BisectReport, Point
 from backtrail.replay.chaos import ChaosReport, Trial
-from tests.web.runs import CHAT, FORK, SUM, TRIP, TUNED
+from tests.support.served import Served
+from tests.support.stories import Story
+from tests.web.runs import CHAT, FORK, NOW, SUM, TRIP, TUNED
 
 AGENT = """
     import os
@@ -133,9 +135,9 @@ def test_the_dashboards_figures_lead_to_their_runs(visit, site):
         panel = page.locator(".panel", has=page.get_by_role("heading", name=title))
         row = panel.locator("tbody tr").last
         counted = row.locator("td").nth(2 if "findings" in title else 1).inner_text()
-        assert len(site.client.get("/api/runs" + row.locator("a").get_attribute("href")[1:]).json()) == int(
-            counted
-        )
+        assert len(
+            site.client.get("/api/runs" + row.locator(".stretched").get_attribute("href")[1:]).json()
+        ) == int(counted)
 
     page.goto(site.url + "/reliability?name=plan_trip")
     page.get_by_role("link", name="StepTimeout").click()
@@ -143,6 +145,22 @@ def test_the_dashboards_figures_lead_to_their_runs(visit, site):
     page.go_back()
     page.get_by_role("group", name="Cost").get_by_role("link").last.click()
     expect(listed(page).first).to_contain_text(TUNED[:8])
+
+
+def test_a_percentile_and_an_objective_lead_to_the_slow_runs(visit, project):
+    for seconds in range(1, 6):
+        story = Story(f"took {seconds}", id=f"{seconds:016x}", start=NOW - 100 + seconds)
+        story.model("Done.", ms=seconds * 1000, usage=(1000 * (6 - seconds), 5)).end().store(project)
+    with project.workspace() as workspace:
+        workspace.sync()
+    with Served(project, env={"BACKTRAIL_SLOS": "p95<3.5s"}) as served:
+        page = visit("/reliability", base=served.url)
+        for figure, runs in (("Duration, P50", "543"), ("P99 4.96s", "5"), ("broken", "54"), ("P95 $", "1")):
+            page.locator(".tiles, .objectives").get_by_role("link", name=figure).click()
+            expect(listed(page).locator(".stretched")).to_have_text([f"took {n}" for n in runs])
+            page.go_back()
+        page.close()
+        assert served.client.get("/?min_ms=nan").status_code == 400
 
 
 def test_an_evaluation_shows_cases_by_trials_and_the_change(visit, evaluations):

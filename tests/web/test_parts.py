@@ -18,7 +18,8 @@ from backtrail.evals.model import CLASSES
 from backtrail.model.findings import Finding
 from backtrail.web import cache, charts, markup
 from backtrail.web.languages import catalogue, choose_language
-from tests.web.runs import BIG_NUMBER, HOSTILE, STAND_IN, SUM, TRIP, calculator
+from tests.support.stories import Story
+from tests.web.runs import BIG_NUMBER, HOSTILE, NOW, STAND_IN, SUM, TRIP, calculator
 
 
 def quoting(evidence):
@@ -119,6 +120,15 @@ def test_the_server_starts_without_the_pages():
     check = "import sys, backtrail.web; backtrail.web.routes(None); print('jinja2' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"
+
+
+def test_the_dashboard_says_what_its_charts_leave_out(site, folder):
+    for digits, days in (("01", 0), ("02", 200)):
+        Story("old", id=digits * 8, start=NOW - 1000 - days * 86_400).end().store(folder)
+    with folder.workspace() as workspace:
+        workspace.sync()
+
+    assert "leave out earlier runs: 1." in site.client.get("/reliability?name=old").text
 
 
 def test_a_long_run_is_not_diagnosed_again_for_a_score_but_is_for_more(project, monkeypatch):

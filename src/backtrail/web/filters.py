@@ -1,6 +1,8 @@
-"""The part of a URL that chooses runs. Its names are those of the command line's options."""
+"""The part of a URL that chooses runs. Where the command line has the option, the name is its."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -27,13 +29,22 @@ FIELDS = {
     "schema": "schema_hash",
     "event": "note",
 }
-NAMES = (*FIELDS, "tag", "evaluation", "since", "until")
+_BOUNDS = {
+    "min_ms": "duration_ms",
+    "min_usd": "cost_usd",
+    "min_turns": "llm_calls",
+    "min_input_tokens": "input_tokens",
+}
+NAMES = (*FIELDS, *_BOUNDS, "tag", "evaluation", "since", "until")
 
 
 def read_filters(query: Mapping[str, str], *, limit: int | None, offset: int = 0) -> RunQuery:
     fields: dict[str, Any] = {field: query[name] for name, field in FIELDS.items() if name in query}
     for name in query.keys() & {"since", "until"}:
         fields[name] = parse_moment(query[name], datetime.now(), end=name == "until")
+    fields["at_least"] = {
+        figure: _amount(name, query[name]) for name, figure in _BOUNDS.items() if name in query
+    }
     if "tag" in query:
         fields["tags"] = [query["tag"]]
     if "evaluation" in query:
@@ -52,4 +63,12 @@ def as_filters(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a URL that sets these fields of a `RunQuery`."""
     filters = {name: fields[field] for name, field in FIELDS.items() if field in fields}
     filters |= {name: local_time(fields[name]) for name in ("since", "until") if fields.get(name) is not None}
-    return filters
+    bounds = fields.get("at_least", {})
+    return filters | {name: f"{bounds[figure]:.12g}" for name, figure in _BOUNDS.items() if figure in bounds}
+
+
+def _amount(name: str, text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (amount := float(text)) < math.inf:
+            return amount
+    raise BacktrailError(f"{name} must be a number of 0 or more, and {text!r} is not.")

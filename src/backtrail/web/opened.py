@@ -58,7 +58,7 @@ class OpenedRun:
         """For the index of each row that has rows nested in it, how many they are."""
         inside: dict[int, int] = {}
         around: list[int] = []
-        # The run's own row does not fold. The depth after the last row closes all that are open.
+        # The run's own row is left out. The depth after the last row closes all that are open.
         for index, depth in enumerate([*(row.depth for row in self.rows[1:]), 0], 1):
             while len(around) > depth:
                 if size := index - (outer := around.pop()) - 1:

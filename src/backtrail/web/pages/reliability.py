@@ -1,11 +1,13 @@
 """The dashboard: statistics of many runs, each figure with a link to the runs behind it."""
 
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
 from backtrail.analysis.stats_model import Filter, RunStats
+from backtrail.analysis.stats_runs import runs_against, runs_from
 from backtrail.web.filters import as_filters, filters_in, read_filters
 from backtrail.web.links import url
 from backtrail.web.pages.runs import INDEXING_S
@@ -30,7 +32,15 @@ def dashboard(visit: Visit) -> Response:
     periods = {days: str(date.today() - timedelta(days - 1)) for days in _PERIOD_DAYS}
     days = _calendar(stats.run_groups["day"])
     return visit.page(
-        "reliability.html", stats=stats, days=days, filters=filters, periods=periods, runs_of=runs_of
+        "reliability.html",
+        stats=stats,
+        days=days,
+        uncharted=stats.overall.runs - sum(group.runs for _, group in days if group),
+        filters=filters,
+        periods=periods,
+        runs_of=runs_of,
+        runs_from=partial(runs_from, stats=stats),
+        runs_against=partial(runs_against, stats=stats),
     )
 
 
