@@ -13,6 +13,8 @@ def closing_lines(summaries: Sequence[RunSummary], runs: Sequence[Run]) -> Itera
         return
     if all("command" in run.attrs and not _saw_python(run) for run in runs):
         yield "no Python process was recorded. Python needs Backtrail installed, and no -I, -E or -S."
+    elif not any(run.steps for run in runs) and all(run.status == "ok" and not run.spans for run in runs):
+        yield "no model call or tool call was seen. `backtrail doctor` lists the libraries that are recorded."
     if runs[0].attrs.get("faults"):
         from backtrail.policies.faults import unmatched_warning
 

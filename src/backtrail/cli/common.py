@@ -32,7 +32,17 @@ def complete_run(_context: click.Context, _parameter: click.Parameter, typed: st
     return [CompletionItem(typed, type="file")]
 
 
-run_argument = click.argument("ref", metavar="RUN", default="last", shell_complete=complete_run)
+RUN_HELP = "RUN is an id prefix, last (the default), last~1, or a file."
+run_argument = click.argument("ref", metavar="[RUN]", default="last", shell_complete=complete_run)
+
+
+def read_rate(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= (rate := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+            return rate
+    raise click.BadParameter("write a share such as 0.9, or a percentage such as 90%.")
 
 
 def open_workspace() -> "Workspace":

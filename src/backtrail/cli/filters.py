@@ -30,9 +30,7 @@ def _one_of(literal: Any) -> click.Choice[str]:
 _OPTIONS = (
     click.option("--name", metavar="NAME", help="Only runs with this name."),
     click.option("--status", type=_one_of(RunStatus), help="Only runs with this status."),
-    click.option(
-        "--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Can be repeated."
-    ),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Repeatable."),
     click.option("--session", "session_id", metavar="ID", help="Only the runs of this session."),
     click.option("--user", "user_id", metavar="ID", help="Only the runs of this user."),
     click.option("--tool", metavar="NAME", help="Only runs that called this tool."),

@@ -1,5 +1,6 @@
 """What `replay`, `fork`, `bisect` and `chaos` share: their options, and how they reach the program."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+from click.core import ParameterSource
 
+from backtrail.cli.common import RUN_HELP
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import dumps
 
@@ -22,19 +25,42 @@ Command = Callable[..., None]
 
 _ALL = "*"
 _PROGRAM = "backtrail.program"
+_TYPED = "backtrail.typed"
 
 
 class RerunCommand(click.Command):
     """Takes a command after `--`, and `--live-tools` with or without `=NAMES`."""
 
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(f"{RUN_HELP} CMD is run in place of the recorded command.")
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta[_PROGRAM], ours = args[split + 1 :], args[:split]
         ours = [f"{word}={_ALL}" if _is_bare(ours, index) else word for index, word in enumerate(ours)]
+        ctx.meta[_TYPED] = list(ours)
         return super().parse_args(ctx, ours)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- CMD]"]
+
+
+def retyped(ref: str, tools_to_allow: Sequence[str]) -> str | None:
+    """The command that was typed, with more tools allowed, and `ref` for its RUN: `last` has moved on."""
+    context = click.get_current_context()
+    words, program = context.meta[_TYPED], context.meta[_PROGRAM]
+    # What --value holds is secret, and is never printed.
+    if not tools_to_allow or context.params["value"]:
+        return None
+    if context.get_parameter_source("ref") is not ParameterSource.DEFAULT:
+        if words[0] != context.params["ref"]:
+            return None
+        words = words[1:]
+    allowed = f"--live-tools={','.join(tools_to_allow)}"
+    ending = ["--", *program] if program else []
+    return shlex.join(["backtrail", str(context.info_name), ref, *words, allowed, *ending])
 
 
 def _is_bare(words: Sequence[str], index: int) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import as_text, loads_or_text
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step
 from backtrail.policies.fault_specs import KINDS, SPOILERS, is_kind
 from backtrail.policies.injection import GARBAGE
@@ -52,11 +53,10 @@ def plan_trials(run: Run, faults: Sequence[str], numbers: Sequence[int] = ()) ->
             f"There is no kind of fault called {unknown[0]!r}. The kinds are {', '.join(KINDS)}, {OUTAGE} "
             "and any HTTP status from 400 to 599."
         )
-    if missing := [number for number in numbers if not 1 <= number <= len(run.steps)]:
-        raise BacktrailError(f"There is no step {missing[0]}: this run has {len(run.steps)}.")
+    chosen = {numbered_step(run, number).id for number in numbers}
     # A step inside another is skipped with it, and an inferred one was never watched.
     reached = {take.id for take in cut_tape(run).takes if not take.inside}
-    steps = [step for step in run.steps if step.id in reached and (not numbers or step.number in numbers)]
+    steps = [step for step in run.steps if step.id in reached and (not chosen or step.id in chosen)]
     trials = [(step, fault) for step in steps for fault in faults if _can_have(step, fault)]
     if not trials:
         raise NoVerdictError("There is nothing to break: no recorded call here can have these faults.")

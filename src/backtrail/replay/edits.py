@@ -7,6 +7,7 @@ import msgspec
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text, loads, loads_or_text
 from backtrail.model.messages import Message, ToolCall
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.openai_chat import read_message
@@ -18,15 +19,9 @@ _FOR_TOOLS = ("result", "error", "args")
 _FOR_REQUESTS = ("system", "model", "temperature", "seed")
 
 
-def point_of(run: Run, at: int) -> Step:
-    if not 1 <= at <= len(run.steps):
-        raise BacktrailError(f"There is no step {at}: this run has steps 1 to {len(run.steps)}.")
-    return run.steps[at - 1]
-
-
 def read_edit(run: Run, at: int, typed: dict[str, Any]) -> Edit:
     """`typed` holds the flags that were given, by their names on the command line."""
-    step = point_of(run, at)
+    step = numbered_step(run, at)
     outcomes = [name for name in (*_FOR_TOOLS, "reply") if name in typed]
     if len(outcomes) > 1:
         raise BacktrailError(f"A fork changes one thing: give --{outcomes[0]} or --{outcomes[1]}.")

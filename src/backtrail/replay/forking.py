@@ -13,9 +13,9 @@ from backtrail import values
 from backtrail.analysis.intervals import wilson
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import as_text
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step, total
 from backtrail.redact import Redactor, find_stand_ins
-from backtrail.replay.edits import point_of
 from backtrail.replay.keys import missing_model_keys
 from backtrail.replay.ledger import Ledger, price_of
 from backtrail.replay.live_values import ask_for_value, only_received
@@ -104,7 +104,7 @@ class Forker:
     def check(self, fork: Fork) -> None:
         """Refuse now whatever would otherwise stop the fork once it had begun to spend."""
         run, plan = self.rerunner.run, self.plan
-        point = point_of(run, fork.at)
+        point = numbered_step(run, fork.at)
         if plan.to is not None and plan.to < fork.at:
             raise BacktrailError(f"--to {plan.to} would stop before the fork's point, step {fork.at}.")
         self.rerunner.check(self._plan_of(fork))

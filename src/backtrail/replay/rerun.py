@@ -18,8 +18,9 @@ from typing import IO, Any, Literal, NamedTuple, TypeVar
 import msgspec
 
 from backtrail import launch
-from backtrail.errors import BacktrailError, NoVerdictError
+from backtrail.errors import NoVerdictError
 from backtrail.jsontext import dumps
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run
 from backtrail.record.content import Content
 from backtrail.record.recorder import RunAddress
@@ -100,8 +101,8 @@ class Rerunner:
 
     def check(self, plan: Plan) -> None:
         check_replayable(self.run, (*plan.live_tools, *self.settings.live_tools))
-        if plan.to is not None and plan.fork is None and not 1 <= plan.to <= len(self.run.steps):
-            raise BacktrailError(f"There is no step {plan.to}: this run has {len(self.run.steps)}.")
+        if plan.to is not None and plan.fork is None:
+            numbered_step(self.run, plan.to)
 
     def rerun(self, plan: Plan, output: Output = "capture", timeout_s: float | None = None) -> Rerun:
         """Run the program once. Any thread may call this with `capture`; the others need the main thread."""

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 _SAMPLES_LISTED = 20
 
 
-def print_fork(run: Run, report: "ForkReport") -> None:
+def print_fork(run: Run, report: "ForkReport", *, retry: str | None) -> None:
+    """`retry` is the command that would get past a stop."""
     console, samples = stderr_console(), report.samples
     opening = f"fork of {short_id(run.id)} at step {report.step}: "
     say(
@@ -45,8 +46,11 @@ def print_fork(run: Run, report: "ForkReport") -> None:
         console.print(Listing(columns, lines))
         print_details(console, _summary(report), effect_rows(report.effects), advice(report.tools_to_allow))
     best = next((sample.run for sample in samples if sample.grade == "passed"), next(iter(report.runs), None))
-    if best and run.origin != "imported":
-        console.print(next_step(f"backtrail diff {short_id(run.id)} {short_id(best)}"))
+    if retry and not report.passed:
+        console.print(next_step(retry), soft_wrap=True)
+    elif best and run.origin != "imported":
+        pin = [f"backtrail pin {short_id(best)}"] if report.passed else []
+        console.print(next_step(f"backtrail diff {short_id(run.id)} {short_id(best)}", *pin))
 
 
 def spending(live_calls: int, cost_usd: float | None) -> str:

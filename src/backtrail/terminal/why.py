@@ -31,7 +31,7 @@ def why_lines(
         _suspects(run, diagnosis, width),
         [[("Findings", "heading")], *paragraphs(*findings)] if findings else [],
         _opinion(run, opinion, width) if opinion else [],
-        _next(diagnosis, shlex.quote(ref) if os.path.isfile(ref) else short_id(run.id)),
+        _next(run, diagnosis, ref),
     )
 
 
@@ -94,7 +94,17 @@ def _opinion(run: Run, opinion: "Opinion", width: int) -> Iterator[Line]:
         yield [("  It found nothing wrong.", "")]
 
 
-def _next(diagnosis: Diagnosis, ref: str) -> Iterator[Line]:
+def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
+    is_file = os.path.isfile(typed)
+    ref = shlex.quote(typed) if is_file else short_id(run.id)
     step = next((suspect.step for suspect in diagnosis.suspects if suspect.step), None)
     command = f"backtrail show {ref}" + (f" --step {step}" if step else "")
     yield [("Next: ", "muted"), *marked(command, "command")]
+    if not (step and typed) or is_file or run.obstacles or run.origin not in ("recorded", "fork", "eval"):
+        return
+    if diagnosis.health == "healthy":
+        purpose, command = "To find where a wrong answer began: ", f"backtrail bisect {ref}"
+    else:
+        edit = "--system TEXT" if run.steps[step - 1].kind == "llm" else "--result JSON"
+        purpose, command = "To try a fix: ", f"backtrail fork {ref} --at {step} {edit}"
+    yield [(purpose, "muted"), *marked(f"{command} --expect TEXT", "command")]

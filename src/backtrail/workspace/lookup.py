@@ -1,5 +1,6 @@
 """Finds one run, folding no more than that takes and indexing nothing."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from backtrail.workspace.notices import Notices
 
 UNSTORED = "unstored"
 """In place of the data folder's id, on segments that are read straight from its journals."""
+
+HOW_TO_START = "Record a run with `backtrail run -- python agent.py`, or try `backtrail demo`."
 
 _AMBIGUOUS_IDS = 6
 
@@ -36,7 +39,7 @@ class Lookup:
         else:
             ids = self._with_prefix(typed) or self._with_prefix(typed.lower())
         if not ids:
-            raise RunNotFoundError(f"No run or file matches {ref}. List the runs with `backtrail ls`.")
+            raise RunNotFoundError(self._why_missing(ref))
         if len(ids) > 1:
             raise BacktrailError(
                 f"{ref} is the start of several runs: {', '.join(ids)}. Type more of the id."
@@ -54,6 +57,13 @@ class Lookup:
         for problem in problems:
             self._notices.warn(problem)
         return segments
+
+    def _why_missing(self, ref: str) -> str:
+        if ref and os.path.isdir(ref):
+            return f"{ref} is a folder. Name one file in it, or store its files with `backtrail import`."
+        if not self._latest(1):
+            return f"No run or file matches {ref}: nothing is stored here yet. {HOW_TO_START}"
+        return f"No run or file matches {ref}. List the runs with `backtrail ls`."
 
     def _fold(
         self, journals: Sequence[folding.Journal], warn: Callable[[str], None]

@@ -21,7 +21,8 @@ from backtrail.terminal.progress import progress
     multiple=True,
     default=[",".join(DEFAULT_FAULTS)],
     show_default=True,
-    help="Also 5xx, slow, cut, or an HTTP status. An outage fails every attempt; the rest, the first.",
+    help="The faults to try. Others are 5xx, slow, cut, or an HTTP status. "
+    "An outage fails every attempt; the rest, the first.",
 )
 @click.option("--step", "steps", type=int, metavar="N", multiple=True, help="Break only step N. Repeatable.")
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="Trials at a time. By default, one a core.")
@@ -32,6 +33,7 @@ def command(
     """Break each step of a recording in turn, offline, and see how the program takes it.
 
     The program's own retries, breakers and budgets are in force, and their waits take no time.
+    Exits 0 whatever it finds; --report holds the verdict.
     """
     workspace = open_workspace()
     faults = list(dict.fromkeys(",".join(kinds).lower().replace(",", " ").split()))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from backtrail.cli.common import json_option, open_workspace, print_json
+from backtrail.cli.common import complete_run, json_option, open_workspace, print_json
 from backtrail.cli.filters import group_query
 from backtrail.errors import BacktrailError
 from backtrail.model.run import Run
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 @click.command("diff")
-@click.argument("ref_a", metavar="A")
-@click.argument("ref_b", metavar="B")
+@click.argument("ref_a", metavar="A", shell_complete=complete_run)
+@click.argument("ref_b", metavar="B", shell_complete=complete_run)
 @click.option("--all", "everything", is_flag=True, help="Show every difference, and cut none short.")
 @json_option
 def command(ref_a: str, ref_b: str, everything: bool, as_json: bool) -> None:

@@ -1,12 +1,12 @@
 import click
 
-from backtrail.cli.common import open_workspace, run_argument
+from backtrail.cli.common import RUN_HELP, open_workspace, run_argument
 from backtrail.formats.writing import WRITERS
 
 _HTML = "html"
 
 
-@click.command("export")
+@click.command("export", epilog=RUN_HELP)
 @run_argument
 @click.option(
     "--format",

@@ -1,14 +1,24 @@
 import json
+import os
 import sys
 from typing import Any
 
 import click
 
-from backtrail.cli.common import open_workspace, run_argument
-from backtrail.cli.rerunning import RerunCommand, RerunOptions, goal_options, read_goal, rerun_options
+from backtrail.cli.common import open_workspace, read_rate, run_argument
+from backtrail.cli.rerunning import (
+    RerunCommand,
+    RerunOptions,
+    goal_options,
+    read_goal,
+    rerun_options,
+    retyped,
+)
 from backtrail.errors import BacktrailError
+from backtrail.model.formatting import short_id
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Step
-from backtrail.replay.edits import changes_in, editable_view, point_of, read_edit
+from backtrail.replay.edits import changes_in, editable_view, read_edit
 from backtrail.replay.forking import forking, report_of
 from backtrail.replay.plan import Fork
 from backtrail.terminal.fork import print_fork
@@ -37,10 +47,10 @@ from backtrail.terminal.progress import progress
 )
 @click.option(
     "--min-pass-rate",
-    type=click.FloatRange(0, 1),
-    default=1.0,
+    callback=read_rate,
+    default="100%",
     metavar="RATE",
-    help="The share of samples that must pass. By default all.",
+    help="The share of samples that must pass, as in 0.9 or 90%. By default all.",
 )
 @goal_options
 @rerun_options
@@ -72,7 +82,7 @@ def command(
         read_edit(run, at, typed)
         rerunner = options.rerunner(workspace, run)
         if in_editor:
-            typed |= _from_editor(point_of(run, at))
+            typed |= _from_editor(numbered_step(run, at))
         fork = Fork(at=at, edit=read_edit(run, at, typed), max_calls=max_calls, max_cost_usd=max_cost)
         with forking(rerunner, options.plan(to=to), goal) as forker:
             forker.check(fork)
@@ -85,7 +95,8 @@ def command(
                         results.append(sample)
                         advance()
         write_report(report := report_of(at, results, min_pass_rate))
-    print_fork(run, report)
+    lasting_ref = ref if os.path.isfile(ref) else short_id(run.id)
+    print_fork(run, report, retry=retyped(lasting_ref, report.tools_to_allow))
     sys.exit(report.exit_code)
 
 

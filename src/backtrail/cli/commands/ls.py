@@ -5,6 +5,7 @@ from backtrail.analysis.views import summary_view
 from backtrail.cli.common import json_option, open_workspace, print_json, say
 from backtrail.cli.filters import run_filters
 from backtrail.store.base import RunQuery
+from backtrail.workspace.lookup import HOW_TO_START
 
 
 @click.command("ls")
@@ -29,4 +30,4 @@ def command(query: RunQuery, as_json: bool) -> None:
     elif workspace.summaries(RunQuery(limit=1)):
         say("no run matches these filters.")
     else:
-        say("no runs yet. Record one with `backtrail run -- python agent.py`, or try `backtrail demo`.")
+        say(f"no runs yet. {HOW_TO_START}")

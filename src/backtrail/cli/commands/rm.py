@@ -1,6 +1,6 @@
 import click
 
-from backtrail.cli.common import open_workspace, say
+from backtrail.cli.common import complete_run, open_workspace, say
 from backtrail.cli.housekeeping import confirm, dry_run_option, yes_option
 from backtrail.model.formatting import count
 
@@ -8,7 +8,7 @@ _LISTED_RUNS = 50
 
 
 @click.command("rm")
-@click.argument("refs", metavar="[RUN]...", nargs=-1)
+@click.argument("refs", metavar="[RUN]...", nargs=-1, shell_complete=complete_run)
 @click.option("--session", "sessions", multiple=True, metavar="ID", help="Every run of this session.")
 @click.option("--user", "users", multiple=True, metavar="ID", help="Every run of this user.")
 @dry_run_option

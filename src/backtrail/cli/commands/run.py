@@ -23,10 +23,10 @@ _RUNS_CHECKED = 100
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--name", help="The run's name. By default the script's.")
-@click.option("--tag", "tags", multiple=True, help="A tag for the run. Repeatable.")
-@click.option("--session", "session_id", help="The conversation that the run belongs to.")
-@click.option("--user", "user_id", help="The person that the run is for.")
+@click.option("--name", metavar="NAME", help="The run's name. By default the script's.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="A tag for the run. Repeatable.")
+@click.option("--session", "session_id", metavar="ID", help="The conversation that the run belongs to.")
+@click.option("--user", "user_id", metavar="ID", help="The person that the run is for.")
 @click.option("--per-agent", is_flag=True, help="Make each outermost @agent call a run of its own.")
 @click.option(
     "--fault",
@@ -35,12 +35,17 @@ _RUNS_CHECKED = 100
     multiple=True,
     help="Inject faults, as in map.route:timeout=0.5,429=0.2. Repeatable.",
 )
-@click.option("--seed", type=int, help="Seed the faults and `random`. Without it, faults draw a seed.")
+@click.option(
+    "--seed", type=int, metavar="N", help="Seed the faults and `random`. Without it, faults draw a seed."
+)
 @click.argument("program", metavar="-- CMD", nargs=-1, required=True)
 def command(
     program: tuple[str, ...], per_agent: bool, faults: tuple[str, ...], seed: int | None, **given: Any
 ) -> None:
-    """Run a command, and record it. The exit code is the command's."""
+    """Run a command, and record it.
+
+    As in `backtrail run -- python agent.py`. The exit code is the command's.
+    """
     settings = load_settings()
     if settings.forward:
         from backtrail import forward

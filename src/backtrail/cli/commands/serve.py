@@ -7,7 +7,12 @@ from backtrail.cli.common import open_workspace, say
 
 @click.command("serve")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=4318, show_default=True, help="0 picks a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=4318,
+    show_default=True,
+    help="0 picks a free one.",
 )
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any but this machine's own needs a token."

@@ -8,9 +8,8 @@ import click
 
 from backtrail.analysis import views
 from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
-from backtrail.errors import BacktrailError
-from backtrail.model.formatting import count, short_id
-from backtrail.model.run import Run, Step
+from backtrail.model.numbering import numbered_step
+from backtrail.model.run import Run
 
 if TYPE_CHECKING:
     from backtrail.terminal.text import Line
@@ -51,13 +50,6 @@ def command(ref: str, step: int | None, transcript: bool, events: bool, follow: 
             _print(run, view)
 
 
-def _step(run: Run, number: int) -> Step:
-    if not 1 <= number <= len(run.steps):
-        has = f"steps 1 to {len(run.steps)}" if len(run.steps) > 1 else count(len(run.steps), "step")
-        raise BacktrailError(f"There is no step {number}: run {short_id(run.id)} has {has}.")
-    return run.steps[number - 1]
-
-
 def _objects(run: Run, view: View) -> Iterable[Any]:
     match view:
         case "run":
@@ -68,7 +60,7 @@ def _objects(run: Run, view: View) -> Iterable[Any]:
             from backtrail.analysis.transcript import transcript
 
             return [views.run_outline(run) | {"transcript": transcript(run)}]
-    return [{"run_id": run.id, **views.step_detail(_step(run, view))}]
+    return [{"run_id": run.id, **views.step_detail(numbered_step(run, view))}]
 
 
 def _print_objects(objects: Iterable[Any]) -> None:
@@ -93,7 +85,7 @@ def _lines(run: Run, view: View, width: int) -> Iterable["Line"]:
             return events.event_lines(run, run.events, width)
         case "transcript":
             return transcript.transcript_lines(run, width)
-    return step.step_lines(run, _step(run, view), width)
+    return step.step_lines(run, numbered_step(run, view), width)
 
 
 def _snapshots(workspace: "Workspace", run: Run) -> Iterator[Run]:
