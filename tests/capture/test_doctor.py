@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 from backtrail.capture.libraries import LIBRARIES
+from backtrail.record import losses
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,6 +32,12 @@ def test_another_version_is_tried_and_may_fit_or_not(project):
     found = {library["name"]: (library["fit"], library["problem"]) for library in checkup["libraries"]}
     assert (found["requests"], found["smolagents"]) == (("fits", None), ("unfit", "it has no Tool"))
     assert "install smolagents==" in checkup["problems"][0]
+
+
+def test_it_counts_the_calls_that_a_full_disk_lost(project):
+    losses.set_aside(str(project.home))
+    losses.count_lost_call(project.home)
+    assert re.search(r"lost calls +1, ", project.cli("doctor").stdout)
 
 
 def test_a_data_folder_that_cannot_be_written_is_a_problem(project):

@@ -37,6 +37,14 @@ def answer(name, text):
     return Say(calls=[("final_answer", {"answer": text})]) if name == "smolagents" else Say(text)
 
 
+def unhooked_call(name, request):
+    if name != "openai_agents":
+        return PARIS
+    body = by_path(PARIS, request).body
+    body["output"][0] |= {"type": "custom_tool_call", "input": "Paris"}
+    return Response(body)
+
+
 def test_agents_sdk_handoffs_and_guardrails_are_spans(stack, server):
     server.script(Say(calls=[("transfer_to_forecaster", {})]), PARIS, Say('{"city": "Paris"}'))
     run = recorded_and_replayed(stack("on_openai_agents"), server, "handoff")
@@ -131,19 +139,30 @@ class TestFrameworksThatPause:
         run = recorded_and_replayed(stack(f"on_{name}"), server, "approval")
         assert (run.status, run.answer, run.tool_steps[-1].output) == ("ok", "sunny", "sunny in Paris")
 
-    def test_a_tool_that_no_hook_sees_blocks_replay(self, stack, server, name):
-        def custom_call(request):
-            body = by_path(PARIS, request).body
-            body["output"][0] |= {"type": "custom_tool_call", "input": "Paris"}
-            return Response(body)
-
-        first = custom_call if name == "openai_agents" else lambda request: PARIS
-        server.answer = lambda request: first(request) if len(server.requests) == 1 else Say("sunny")
+    @pytest.mark.parametrize("case", ["unhooked", "unanswered"])
+    def test_a_tool_that_no_hook_sees_blocks_replay(self, stack, server, name, case):
+        server.answer = lambda request: (
+            unhooked_call(name, request) if len(server.requests) == 1 else Say("ok")
+        )
         program = stack(f"on_{name}")
-        program.record("unhooked")
+        program.record(case)
         assert program.take_effects() == ["Paris"]
         assert "weather" in program.cli("replay", "last", code=3).stderr
         assert program.take_effects() == []
+
+    def test_a_fork_stops_before_a_tool_that_no_hook_sees(self, stack, server, name):
+        server.answer = lambda request: (
+            Say("ok") if len(server.requests) == 1 else unhooked_call(name, request)
+        )
+        program = stack(f"on_{name}")
+        program.record("unanswered")
+        assert "--live-tools=weather" in program.cli("fork", "last", "--at", "1", code=3).stderr
+        assert program.take_effects() == []
+
+    def test_a_tool_whose_result_is_the_answer_is_held_back(self, stack, server, name):
+        server.script(PARIS)
+        run = recorded_and_replayed(stack(f"on_{name}"), server, "ending_in_a_tool")
+        assert [(step.output, step.requested_by) for step in run.tool_steps] == [("sunny in Paris", 1)]
 
 
 @pytest.mark.parametrize(("name", "tool"), [("pydantic_ai", "final_result"), ("langchain", "Forecast")])
@@ -164,6 +183,16 @@ def test_a_langchain_tool_that_updates_the_state_does_so_in_replay(stack, server
         "Forecaster > tools",
         "Forecaster > tools > weather",
     ]
+
+
+@pytest.mark.parametrize(("city", "code"), [("Paris", 0), ("Rome", 3)])
+def test_a_smolagents_tool_replays_unless_its_own_call_passes_the_hook_by(stack, server, city, code):
+    server.script(Say(f"<code>final_answer(weather('{city}'))</code>"))
+    program = stack("on_smolagents")
+    program.record("own_call")
+    assert program.take_effects() == [city]
+    program.cli("replay", "last", code=code)
+    assert program.take_effects() == []
 
 
 def test_a_loop_with_no_decorator_is_refused_and_replays_with_live_tools(stack, project, server):

@@ -41,9 +41,10 @@ def _has_body(run: Run, step: Step, watched: set[str]) -> bool:
     if asker and asker.attrs.get("dispatcher") == "backtrail":
         # `backtrail.Agent` records every tool that it runs.
         return False
-    prompt = asker.prompt if asker else None
-    unknown = (
-        prompt is not None and bool(prompt.tools) and all(tool.name != step.name for tool in prompt.tools)
+    offered = asker.prompt.tools if asker and asker.prompt else []
+    # A provider's own kind of tool, such as a computer, has no schema, and its calls go by other names.
+    unknown = bool(offered) and all(
+        tool.name != step.name and (tool.parameters is not None or tool.description) for tool in offered
     )
     never_ran = step.status == "cancelled" and (step.name in watched or run.status == "paused")
     return not (unknown or never_ran or (isinstance(step.input, str) and watched))

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from backtrail.capture.libraries import Found, find_libraries
+from backtrail.record.losses import lost_calls
 from backtrail.settings import Settings
 
 
@@ -21,6 +22,8 @@ class Checkup(msgspec.Struct):
     home: str
     home_bytes: int | None
     """`None` if nothing has been recorded yet."""
+    lost_calls: int
+    """Calls that a full disk kept out of the journals."""
     store: str
     content: str
     libraries: list[Found]
@@ -41,6 +44,7 @@ def check_up(settings: Settings) -> Checkup:
         executable=sys.executable,
         home=str(home),
         home_bytes=sum(_file_sizes(home)) if home.is_dir() else None,
+        lost_calls=lost_calls(home),
         store=_without_credentials(settings.store) or "SQLite",
         content=settings.content,
         libraries=libraries,

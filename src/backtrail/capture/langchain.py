@@ -5,6 +5,7 @@ that LangChain's callbacks and error handling work on a served result as on a re
 """
 
 import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,6 +31,21 @@ def install(module: ModuleType) -> None:
     hook(base, "run")(partial(_run, base, False))
     hook(base, "arun")(partial(_run, base, True))
     hook(base, "_to_args_and_kwargs")(_parse_arguments)
+
+
+def some_tool_has_its_own_entry() -> bool:
+    """Whether a class of the program's overrides the way into a tool, and so may pass the hooks by."""
+    module = sys.modules.get("langchain_core.tools.base")
+    classes = [module.BaseTool] if module else []
+    for tool_class in classes:
+        classes += tool_class.__subclasses__()
+    return any(map(_has_own_entry, classes))
+
+
+@cache
+def _has_own_entry(tool_class: type) -> bool:
+    entries = (getattr(tool_class, name) for name in ("invoke", "ainvoke", "run", "arun"))
+    return not all(str(getattr(entry, "__module__", "")).startswith("langchain_core.") for entry in entries)
 
 
 def _run(

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.capture.hooks import Original, Proceed, hook
+from backtrail.capture.langchain import some_tool_has_its_own_entry
 from backtrail.capture.spans import FrameworkSpan, note_paused
 from backtrail.capture.tools import note_bodiless
 from backtrail.record import drivers, failures
@@ -20,7 +21,7 @@ _invoked: set[str] = set()
 class _Node(FrameworkSpan):
     def __init__(self, scope: Scope, task: Any) -> None:
         self._prebuilt = _is_prebuilt(task.proc)
-        dispatcher = "langgraph" if self._prebuilt else None
+        dispatcher = "langgraph" if self._prebuilt and not some_tool_has_its_own_entry() else None
         super().__init__(scope, task.name, "node", read=self._read_update, dispatcher=dispatcher)
         self._writes = task.writes
 

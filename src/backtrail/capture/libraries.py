@@ -49,8 +49,16 @@ LIBRARIES = [
         "function tools; agents, handoffs, guardrails",
         "custom, shell, patch and computer tools",
     ),
-    Library("pydantic-ai-slim", "2.85.0", "pydantic_ai", "tools of any toolset; agents", "external tools"),
-    Library("langchain-core", "1.9.8", "langchain_core.tools.base", "tools"),
+    Library(
+        "pydantic-ai-slim",
+        "2.85.0",
+        "pydantic_ai",
+        "tools of any toolset, output functions; agents",
+        "external tools",
+    ),
+    Library(
+        "langchain-core", "1.9.8", "langchain_core.tools.base", "tools", "a subclass's own invoke or run"
+    ),
     Library("langgraph", "1.3.6", "langgraph.pregel", "graphs, nodes, interrupts", "a node's own code"),
     Library(
         "smolagents", "1.26.0", "smolagents", "tools; agents", "a CodeAgent's own code; remote executors"

@@ -14,6 +14,7 @@ from backtrail.providers.parts import read_arguments
 from backtrail.record.context import Scope, using
 
 _DISPATCHER = "openai-agents"
+_UNHOOKED_TOOLS = {"CustomTool", "ShellTool", "LocalShellTool", "ApplyPatchTool", "ComputerTool"}
 
 
 class _Workflow(FrameworkSpan):
@@ -37,13 +38,15 @@ class _Workflow(FrameworkSpan):
         result = await self.around_async(work)()
         return result if streamed_result is None else None
 
-    async def take_turn(self, agent_name: str, original: Original) -> Any:
+    async def take_turn(self, agent_name: str, dispatcher: str | None, original: Original) -> Any:
         if agent_name != self._agent_name:
             self._end_successor()
             self._agent_name = agent_name
-            self._successor = FrameworkSpan(self.scope, agent_name, "agent", dispatcher=_DISPATCHER)
+            self._successor = FrameworkSpan(self.scope, agent_name, "agent")
             self._successor.begin()
-        with using((self._successor or self).scope):
+        scope = (self._successor or self).scope
+        scope.dispatcher = dispatcher
+        with using(scope):
             return await original()
 
     def _end_successor(self) -> None:
@@ -121,7 +124,10 @@ def _run_streamed(
 def _turn(scope: Scope, original: Original, *, bindings: Any, **_: Any) -> Proceed | None:
     if (workflow := _workflow.get()) is None:
         return None
-    return functools.partial(workflow.take_turn, bindings.public_agent.name, original)
+    classes = (cls.__name__ for tool in bindings.execution_agent.tools for cls in type(tool).__mro__)
+    # An agent with a tool that no hook sees is watched like a hand-written loop.
+    dispatcher = _DISPATCHER if _UNHOOKED_TOOLS.isdisjoint(classes) else None
+    return functools.partial(workflow.take_turn, bindings.public_agent.name, dispatcher, original)
 
 
 def _streamed_turn(

@@ -6,6 +6,7 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from backtrail.capture import unfit
 from backtrail.capture.hooks import Original, Proceed, altered, hook
 from backtrail.capture.spans import FrameworkSpan, note_paused
 from backtrail.capture.tools import ToolStep, left_to_decorator, note_bodiless
@@ -20,6 +21,9 @@ def install(pydantic_ai: ModuleType) -> None:
     hook(manager, "_raw_execute")(_tool)
     hook(manager, "_execute_tool_call_impl")(_invalid_call)
     hook(manager, "validate_output_tool_call")(_output_tool)
+    hook(manager, "for_run_step")(_listing)
+    hook(pydantic_ai._output.ObjectOutputProcessor, "call")(_output_function)
+    hook(pydantic_ai._output, "execute_choice_action")(_chosen_action)
     # Below `Agent.iter`, which names an agent after a variable in its caller's frame.
     hook(pydantic_ai.agent._PreparedAgentRun, "open")(partial(_agent, pydantic_ai.DeferredToolRequests))
 
@@ -58,10 +62,53 @@ def _output_tool(scope: Scope, original: Original, manager: Any, call: Any, **_:
     note_bodiless(scope, call.tool_name)
 
 
+def _output_function(
+    scope: Scope, original: Original, processor: Any, output: Any, *, run_context: Any, **options: Any
+) -> Proceed | None:
+    """A function that ends the run is a tool too: the model picks it, and gives its arguments."""
+    schema = processor._function_schema
+    # How often it is called on a stream's partial output depends on timing, which no replay repeats.
+    if schema is None or run_context.partial_output:
+        return None
+    if left_to_decorator(scope, name := schema.function.__name__, schema.function):
+        return None
+    call_id = run_context.tool_call_id
+
+    async def call(arguments: dict[str, Any], context: Any) -> Any:
+        step = ToolStep(scope, name, arguments, call_id)
+        return await step.run_async(lambda changes: schema.call(arguments | changes, context))
+
+    stepped = altered(processor, _function_schema=SimpleNamespace(call=call))
+    return partial(original.func, stepped, output, run_context=run_context, **options)
+
+
+def _chosen_action(scope: Scope, original: Original, action: Any) -> Proceed | None:
+    if left_to_decorator(scope, name := getattr(action, "__name__", "action"), action):
+        return None
+    return partial(ToolStep(scope, name, {}).run_async, lambda _changes: original())
+
+
+def _listing(scope: Scope, original: Original, *_: Any, **__: Any) -> Proceed:
+    """An agent with an external tool, which the program runs itself, is watched like a hand-written loop."""
+
+    async def list_tools() -> Any:
+        manager = await original()
+        try:
+            if any(tool.tool_def.kind == "external" for tool in manager.tools.values()):
+                scope.dispatcher = None
+        except Exception as error:
+            unfit.mark_run(scope.recorder, unfit.misfit("pydantic_ai", error))
+        return manager
+
+    return list_tools
+
+
 def _agent(deferred_class: type[Any], scope: Scope, original: Original, prepared: Any) -> Proceed:
     def conclude(run: Any) -> Any:
         output = run.result and run.result.output
-        note_paused(scope, waiting := isinstance(output, deferred_class))
+        waiting = isinstance(output, deferred_class)
+        # External calls are no pause: the program may go straight on to run them.
+        note_paused(scope, waiting and not (output.calls and span.scope.dispatcher is None))
         if waiting:
             # A call that waits for approval has not run. One that is deferred runs where no hook sees it.
             note_bodiless(scope, *(call.tool_name for call in output.approvals))

@@ -1,6 +1,8 @@
 """smolagents: tools as steps, whether the model names them or calls them from code, and agents as spans."""
 
-from functools import partial
+import inspect
+from contextvars import ContextVar
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +15,9 @@ from backtrail.record.drivers import drive_generator
 
 _FINAL_ANSWER = "final_answer"
 _REMOTE = "A smolagents CodeAgent ran its code in a remote executor, where its tools cannot be held back."
+
+_entered: ContextVar[list[Any] | None] = ContextVar("backtrail_smolagents_tools", default=None)
+"""The tools that have reached the hook, inside a subclass's own `__call__`."""
 
 
 def install(smolagents: ModuleType) -> None:
@@ -33,6 +38,8 @@ def _tool(
     sanitize_inputs_outputs: bool = False,
     **kwargs: Any,
 ) -> Proceed | None:
+    if (entered := _entered.get()) is not None:
+        entered.append(tool)
     if tool.name == _FINAL_ANSWER or left_to_decorator(scope, tool.name, tool.forward):
         return None
     unwrap_inputs, wrap_output = agent_types.handle_agent_input_types, agent_types.handle_agent_output_types
@@ -53,12 +60,40 @@ def _tool(
     return call
 
 
+@cache
+def _watch_own_call(tool_class: type) -> None:
+    call = inspect.getattr_static(tool_class, "__call__")
+    if inspect.isfunction(call) and not call.__module__.startswith("smolagents."):
+        hook(tool_class, "__call__")(_own_call)
+
+
+def _own_call(scope: Scope, original: Original, tool: Any, /, *_: Any, **__: Any) -> Proceed | None:
+    """A `CodeAgent`'s calls are not in the model's traffic, so one that skips the hook leaves no trace."""
+    if scope.within or hasattr(original.func, "__backtrail_step__") or _entered.get() is not None:
+        return None
+    reason = f"The tool {tool.name} has a __call__ of its own. Put @backtrail.tool on that, and record again."
+
+    def call() -> Any:
+        entered: list[Any] = []
+        token = _entered.set(entered)
+        try:
+            return original()
+        finally:
+            _entered.reset(token)
+            if not any(other is tool for other in entered):
+                unfit.mark_run(scope.recorder, reason)
+
+    return call
+
+
 def _validation(scope: Scope, original: Original, tool: Any, arguments: Any) -> Proceed:
     return ToolStep(scope, tool.name, arguments).failing_if_refused()(original)
 
 
 def _agent(scope: Scope, original: Original, agent: Any, task: str, *_: Any, **__: Any) -> Proceed:
     note_bodiless(scope, _FINAL_ANSWER, *agent.managed_agents)
+    for tool in agent.tools.values() if hasattr(agent, "python_executor") else ():
+        _watch_own_call(type(tool))
     span = FrameworkSpan(scope, agent.name or type(agent).__name__, "agent", input=task, read=_answer)
     return partial(drive_generator, span, original, (), {})
 

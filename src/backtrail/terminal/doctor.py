@@ -21,6 +21,8 @@ def print_checkup(checkup: Checkup) -> None:
         ("store", checkup.store),
         ("content", checkup.content + replays),
     ]
+    if checkup.lost_calls:
+        setup.append(("lost calls", f"{checkup.lost_calls:,}, for lack of disk space"))
     console.print(fields(setup, _LABEL_WIDTH))
     console.print()
     for found in checkup.libraries:

@@ -5,7 +5,7 @@ from langchain.agents import AgentState, create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException, tool
+from langchain_core.tools import BaseTool, ToolException, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -140,8 +140,28 @@ def unhooked():
     return own_graph("You report the weather.", run_by_hand).invoke(asking("Paris?"))["messages"][-1].text
 
 
+def unanswered():
+    class Weather(BaseTool):
+        name: str = "weather"
+        description: str = "The weather in a city."
+        return_direct: bool = True
+
+        def invoke(self, call, config=None, **options):
+            return ToolMessage(scenario.look_up(**call["args"]), name=self.name, tool_call_id=call["id"])
+
+        def _run(self, city: str):
+            raise NotImplementedError
+
+    return forecaster(tools=[Weather()]).invoke(asking("Paris?"))["messages"][-1].text
+
+
+def ending_in_a_tool():
+    direct = weather.model_copy(update={"return_direct": True})
+    return forecaster(tools=[direct]).invoke(asking("Paris?"))["messages"][-1].text
+
+
 if __name__ == "__main__":
     scenario.main(
         [plain, streamed_own_graph, asynchronous, async_streamed],
-        [structured, sub_agent, approval, decorated, command, unhooked],
+        [structured, sub_agent, approval, decorated, command, unhooked, unanswered, ending_in_a_tool],
     )

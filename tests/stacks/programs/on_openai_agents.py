@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import random
 
@@ -81,12 +82,21 @@ async def decorated():
     return (await Runner.run(forecaster(tools=[weather]), "Paris?")).final_output
 
 
-async def unhooked():
+async def unhooked(max_turns=10):
     async def run(context, text):
         return scenario.look_up(text)
 
     tool = agents.CustomTool(name="weather", description="The weather in a city.", on_invoke_tool=run)
-    return (await Runner.run(forecaster(tools=[tool]), "Paris?")).final_output
+    return (await Runner.run(forecaster(tools=[tool]), "Paris?", max_turns=max_turns)).final_output
+
+
+async def unanswered():
+    with contextlib.suppress(agents.MaxTurnsExceeded):
+        await unhooked(max_turns=1)
+
+
+async def ending_in_a_tool():
+    return (await Runner.run(forecaster(tool_use_behavior="stop_on_first_tool"), "Paris?")).final_output
 
 
 async def traced():
@@ -114,5 +124,15 @@ async def five_at_once():
 if __name__ == "__main__":
     scenario.main(
         [plain, asynchronous, async_streamed],
-        [handoff, sub_agent, approval, decorated, unhooked, traced, five_at_once],
+        [
+            handoff,
+            sub_agent,
+            approval,
+            decorated,
+            unhooked,
+            unanswered,
+            ending_in_a_tool,
+            traced,
+            five_at_once,
+        ],
     )

@@ -5,6 +5,7 @@ from openai.resources import chat, responses  # noqa: F401 - imported on first u
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ExternalToolset, ModelRetry, Tool
 from pydantic_ai.models import anthropic, google, openai  # noqa: F401 - imported on first use otherwise
+from pydantic_ai.output import ToolOutput
 from pydantic_ai.tools import ToolDefinition
 
 import backtrail
@@ -75,9 +76,22 @@ def decorated():
     return forecaster(tools=[weather]).run_sync("Paris?").output
 
 
-def unhooked():
+def with_external_tool():
     toolset = ExternalToolset([ToolDefinition(name="weather")])
-    agent = forecaster(tools=[], toolsets=[toolset], output_type=[str, DeferredToolRequests])
+    return forecaster(tools=[], toolsets=[toolset], output_type=[str, DeferredToolRequests])
+
+
+def unanswered():
+    output = with_external_tool().run_sync("Paris?").output
+    return output if isinstance(output, str) else [weather(**call.args_as_dict()) for call in output.calls]
+
+
+def ending_in_a_tool():
+    return forecaster(tools=[], output_type=ToolOutput(weather, name="weather")).run_sync("Paris?").output
+
+
+def unhooked():
+    agent = with_external_tool()
     result = agent.run_sync("Paris?")
     done = DeferredToolResults(
         calls={c.tool_call_id: weather(**c.args_as_dict()) for c in result.output.calls}
@@ -88,5 +102,5 @@ def unhooked():
 if __name__ == "__main__":
     scenario.main(
         [plain, async_streamed, anthropic_model, gemini_model],
-        [structured, sub_agent, approval, decorated, unhooked],
+        [structured, sub_agent, approval, decorated, unhooked, unanswered, ending_in_a_tool],
     )

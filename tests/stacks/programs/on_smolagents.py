@@ -51,5 +51,18 @@ def decorated():
     return forecaster(tools=[Weather()]).run("Paris?")
 
 
+def own_call():
+    class Weather(Tool):
+        name, description, inputs, output_type = "weather", "The weather.", weather.inputs, "string"
+
+        def forward(self, city: str) -> str:
+            return scenario.look_up(city)
+
+        def __call__(self, city):
+            return super().__call__(city) if city == "Paris" else self.forward(city)
+
+    return forecaster(kind=CodeAgent, tools=[Weather()]).run("Paris?")
+
+
 if __name__ == "__main__":
-    scenario.main([plain, streamed, code], [sub_agent, decorated])
+    scenario.main([plain, streamed, code], [sub_agent, decorated, own_call])
