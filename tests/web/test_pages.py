@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -211,3 +212,15 @@ def test_every_page_fits_1024_px_and_passes_axe(visit, site, experiments, evalua
                     (path, fault["id"], fault["nodes"][0]["html"], fault["nodes"][0]["failureSummary"])
                 )
     assert faults == []
+
+
+def test_the_tree_shows_which_forks_met_what_was_expected(visit, project):
+    project.write("sums.py", "import backtrail\nprint(backtrail.tool(lambda: 1, name='add')())")
+    project.cli("run", "--", sys.executable, "sums.py")
+    for back, result in enumerate(("3780", "13528")):
+        project.cli("fork", f"last~{back}", "--at", "1", "--result", result, "--expect", "3780", code=back)
+
+    with Served(project) as served:
+        page = visit("/runs/last/experiments", base=served.url)
+        expect(page.locator("#forks .grade")).to_have_text(["passed", "failed"])
+        page.close()
