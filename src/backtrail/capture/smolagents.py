@@ -93,7 +93,8 @@ def _validation(scope: Scope, original: Original, tool: Any, arguments: Any) -> 
 def _agent(scope: Scope, original: Original, agent: Any, task: str, *_: Any, **__: Any) -> Proceed:
     note_bodiless(scope, _FINAL_ANSWER, *agent.managed_agents)
     for tool in agent.tools.values() if hasattr(agent, "python_executor") else ():
-        _watch_own_call(type(tool))
+        tool_class: type = type(tool)
+        _watch_own_call(tool_class)
     span = FrameworkSpan(scope, agent.name or type(agent).__name__, "agent", input=task, read=_answer)
     return partial(drive_generator, span, original, (), {})
 
