@@ -177,7 +177,8 @@ def _flat(measure: str, samples: list[float], unit: str) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=25, help="of each of the two phases")
+    parser.add_argument("--seconds", type=float, default=25, help="with recording")
+    parser.add_argument("--bare-seconds", type=float, help="without it; by default the same")
     parser.add_argument("--concurrency", type=int, default=200)
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--tool-ms", type=float, default=200)
@@ -199,9 +200,10 @@ def main() -> None:
         lost, mixed = _lost_and_mixed(settings, recorded.tickets)
         with Workspace(settings) as workspace:
             workspace.sync()
+        recorded_seconds, options.seconds = options.seconds, options.bare_seconds or options.seconds
         bare = _run_phase(settings, env, options)
     print(
-        recorded.describe("Recorded", options.seconds),
+        recorded.describe("Recorded", recorded_seconds),
         bare.describe("Not recorded", options.seconds),
         sep="\n",
     )
