@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -51,9 +51,11 @@ def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> "su
         raise BacktrailError(f"Cannot run {command[0]}: {error.strerror}.") from None
 
 
-def wait_in_foreground(child: "subprocess.Popen[bytes]") -> int:
+def wait_in_foreground(
+    child: "subprocess.Popen[bytes]", on_interrupt: Callable[[], None] = lambda: None
+) -> int:
     """Wait as a shell does: the terminal sends Ctrl-C to the child too, and a SIGTERM is passed on."""
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupt = signal.signal(signal.SIGINT, lambda *_: on_interrupt())
     terminate = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
     try:
         return child.wait()
@@ -64,6 +66,8 @@ def wait_in_foreground(child: "subprocess.Popen[bytes]") -> int:
 
 def outcome(exit_code: int) -> dict[str, Any]:
     """The labels that end the run of a command."""
+    if exit_code == -signal.SIGINT:
+        return {"status": "failed", "reason": "interrupted", "exit_code": exit_code}
     if exit_code < 0:
         name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
         return {"status": "crashed", "reason": f"killed by {name}", "exit_code": exit_code}

@@ -114,3 +114,26 @@ def test_each_command_of_the_loop_prints_the_next(project, failed):
 
     passed = project.cli(*retry)
     assert passed.stderr.endswith(f"backtrail pin {project.load().id[:8]}\n")
+    assert [note.attrs["grade"] for note in project.load().notes if note.type == "fork.result"] == ["passed"]
+
+
+def test_a_pinned_fix_passes_with_the_fix_and_fails_without(project, failed):
+    project.cli("fork", "--at", 1, "--system", "Be singular.", "--live-tools")
+    refusal = project.cli("pin", code=2).stderr
+    assert not (project.path / "tests").exists()
+
+    project.write("agent.py", AGENT.replace("[{", '[{"role": "system", "content": "Be singular."}, {'))
+    for typed in refusal.splitlines()[-1].split("&&"):
+        project.cli(*shlex.split(typed)[1:])
+
+    project.write("agent.py", AGENT)
+    assert "The replay diverged" in project.python("-m", "pytest", "-q", "tests", code=1).stdout
+
+
+def test_a_pinned_edit_does_not_claim_a_fix(project, failed):
+    assert "backtrail pin" not in project.cli("fork", "--at", 2, "--result", 42, "--expect", 42).stderr
+    assert "does not prove a fix" in " ".join(project.cli("pin").stdout.split())
+
+
+def test_an_error_keeps_control_characters_from_the_terminal(invoke):
+    assert "\x07" not in invoke("show", "a\x07b").stderr

@@ -56,7 +56,10 @@ class _Commands(click.Group):
             click.echo("\nbacktrail: interrupted.", err=True)
             sys.exit(_INTERRUPTED)
         except BacktrailError as error:
-            click.echo(f"backtrail: {error}", err=True)
+            from backtrail.terminal.text import harmless
+
+            # A message may quote a recording, and that may come from anyone.
+            click.echo(f"backtrail: {harmless(str(error))}", err=True)
             sys.exit(error.exit_code)
         except OSError as error:
             click.echo(

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shlex
 import subprocess
 import sys
 import unicodedata
@@ -18,9 +19,10 @@ from backtrail.evals.recordings import recording_of
 from backtrail.model.formatting import short_id
 from backtrail.model.run import Run
 from backtrail.redact import Redactor
-from backtrail.replay.plan import Entry, Plan
+from backtrail.replay.plan import REQUEST_FIELDS, Entry, Plan
 from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
+from backtrail.replay.verdict import end_labels
 from backtrail.settings import Settings
 
 _BASE_URLS = {
@@ -51,8 +53,35 @@ def name_of_test(run: Run, chosen: str | None) -> str:
     return "test_" + re.sub(r"\W+", "_", words).strip("_").lower().removeprefix("test_")
 
 
+def edit_of(run: Run) -> dict[str, Any]:
+    """What a fork's flags changed, as against what the program did."""
+    fork = run.attrs.get("fork")
+    edit = fork.get("edit") if isinstance(fork, dict) else None
+    return edit if isinstance(edit, dict) else {}
+
+
+def _check_change_is_in_the_code(run: Run) -> None:
+    """A recording holds each request as the program made it, before a fork's flags changed it."""
+    if flags := [f"--{name}" for name in REQUEST_FIELDS if name in edit_of(run)]:
+        allowed = sorted({step.name for step in run.tool_steps if end_labels(step, "live")})
+        fork = [
+            "backtrail",
+            "fork",
+            short_id(run.parent_run_id or run.id),
+            "--at",
+            str(run.attrs["fork"].get("at")),
+        ]
+        fork += [f"--live-tools={','.join(allowed)}"] * bool(allowed)
+        raise BacktrailError(
+            f"This fork was changed by {' and '.join(flags)}, not in your code. Its test would pass with the "
+            "fault, and fail once that is fixed. Make the same change in your code, then:\n"
+            f"  {shlex.join(fork)} && backtrail pin last"
+        )
+
+
 def pin(run: Run, program: Program, plan: Plan, settings: Settings, test: Path, *, force: bool) -> None:
     """Write `test`, and its recording beside it."""
+    _check_change_is_in_the_code(run)
     recording, project = test.with_suffix(".jsonl"), Path(program.cwd).resolve()
     if taken := [path for path in (test, recording) if path.exists() and not force]:
         raise BacktrailError(f"{taken[0]} already exists. Choose another --name, or replace it with --force.")

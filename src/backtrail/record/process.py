@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import to_builtins
@@ -105,6 +106,7 @@ class Process:
             self._leave(self._root.recorder)
         if self._started_runs:
             self._helper.hand_over(self.settings)
+        _keep_interrupted_exit()
 
     def _renew_lock(self) -> None:
         """After a fork, the thread that held it may be gone."""
@@ -144,6 +146,16 @@ class Process:
             self._early_stdin.append((text, prompt))
         elif scope.within is None:
             _write_stdin(scope.recorder, text, prompt)
+
+
+def _keep_interrupted_exit() -> None:
+    """After an uncaught Ctrl-C, Python ends itself by SIGINT, which is what stops a shell's loop.
+
+    Some versions remember only how the last `exec` of a string ended, and our imports at exit make more.
+    """
+    if type(failures.uncaught()) is KeyboardInterrupt:
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _write_stdin(recorder: Recorder, text: str, prompt: str) -> None:

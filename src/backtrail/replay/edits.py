@@ -12,11 +12,10 @@ from backtrail.model.run import Run, Step
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.openai_chat import read_message
 from backtrail.providers.protocol import MALFORMED
-from backtrail.replay.plan import Edit
+from backtrail.replay.plan import REQUEST_FIELDS, Edit
 from backtrail.values.fitting import fit
 
 _FOR_TOOLS = ("result", "error", "args")
-_FOR_REQUESTS = ("system", "model", "temperature", "seed")
 
 
 def read_edit(run: Run, at: int, typed: dict[str, Any]) -> Edit:
@@ -25,7 +24,7 @@ def read_edit(run: Run, at: int, typed: dict[str, Any]) -> Edit:
     outcomes = [name for name in (*_FOR_TOOLS, "reply") if name in typed]
     if len(outcomes) > 1:
         raise BacktrailError(f"A fork changes one thing: give --{outcomes[0]} or --{outcomes[1]}.")
-    edit = Edit(**{name: typed[name] for name in _FOR_REQUESTS if name in typed})
+    edit = Edit(**{name: typed[name] for name in REQUEST_FIELDS if name in typed})
     _check_request_changes(run, step, edit.request_changes)
     for name in outcomes:
         _check_kind(step, name)
@@ -62,7 +61,7 @@ def changes_in(view: dict[str, Any], edited_text: str) -> dict[str, Any]:
     changed = {name: value for name, value in edited.items() if value != view[name]}
     changed = {name: value for name, value in changed.items() if value is not None or name == "result"}
     try:
-        msgspec.convert({name: changed[name] for name in (*_FOR_REQUESTS, "error") if name in changed}, Edit)
+        msgspec.convert({name: changed[name] for name in (*REQUEST_FIELDS, "error") if name in changed}, Edit)
     except msgspec.ValidationError as error:
         raise BacktrailError(f"The edited step is not valid: {error}.") from None
     as_json = {

@@ -18,6 +18,10 @@ VALUES_VARIABLE = "BACKTRAIL_PLAN_VALUES"
 """The values that the user gave for stand-ins, as JSON. They travel in the environment, never in a file."""
 
 
+REQUEST_FIELDS = ("system", "model", "temperature", "seed")
+"""The fields of an `Edit` that change model requests."""
+
+
 class Edit(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What a fork changes. With nothing set, the change is in the user's code."""
 
@@ -42,13 +46,7 @@ class Edit(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def request_changes(self) -> dict[str, Any]:
         """These hold for every model call from the point on."""
-        changes = {
-            "system": self.system,
-            "model": self.model,
-            "temperature": self.temperature,
-            "seed": self.seed,
-        }
-        return {name: value for name, value in changes.items() if value is not None}
+        return {name: value for name in REQUEST_FIELDS if (value := getattr(self, name)) is not None}
 
 
 class Fork(msgspec.Struct, kw_only=True):

@@ -193,7 +193,14 @@ class Rerunner:
             child = launch.spawn(
                 self.program.command, env, cwd=self.program.cwd, stdin=stdin, **streams[output]
             )
-            exit_code = _wait(child, timeout_s) if output == "capture" else _wait_showing(child, stdout)
+            interrupted = threading.Event()
+            if output == "capture":
+                exit_code = _wait(child, timeout_s)
+            else:
+                exit_code = _wait_showing(child, stdout, interrupted.set)
+        # Ctrl-C proves nothing about the program, unless that is how the recording ended too.
+        if interrupted.is_set() and exit_code not in (0, self.run.attrs.get("exit_code")):
+            raise KeyboardInterrupt
         printed, errors = (path.read_text("utf-8", errors="replace") for path in paths[1:])
         return exit_code, printed, errors
 
@@ -207,7 +214,7 @@ def _wait(child: "subprocess.Popen[bytes]", timeout_s: float | None) -> int:
     return child.wait()
 
 
-def _wait_showing(child: "subprocess.Popen[bytes]", copy: IO[bytes]) -> int:
+def _wait_showing(child: "subprocess.Popen[bytes]", copy: IO[bytes], on_interrupt: Callable[[], None]) -> int:
     def pass_on(pipe: IO[bytes]) -> None:
         while data := os.read(pipe.fileno(), 65_536):
             for stream in (copy, sys.stdout.buffer):
@@ -215,9 +222,9 @@ def _wait_showing(child: "subprocess.Popen[bytes]", copy: IO[bytes]) -> int:
                 stream.flush()
 
     if child.stdout is None:
-        return launch.wait_in_foreground(child)
+        return launch.wait_in_foreground(child, on_interrupt)
     passing = threading.Thread(target=pass_on, args=(child.stdout,), daemon=True)
     passing.start()
-    exit_code = launch.wait_in_foreground(child)
+    exit_code = launch.wait_in_foreground(child, on_interrupt)
     passing.join(1)
     return exit_code

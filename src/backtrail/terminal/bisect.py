@@ -47,7 +47,12 @@ def print_bisect(run: Run, report: "BisectReport") -> None:
     for line in advice(report.tools_to_allow):
         console.print(line)
     if report.step and run.origin != "imported":
-        console.print(next_step(f"backtrail show {short_id(run.id)} --step {report.step}"))
+        ref = short_id(run.id)
+        console.print(
+            next_step(
+                f"backtrail show {ref} --step {report.step}", f"backtrail fork {ref} --at {report.step}"
+            )
+        )
 
 
 def _row(point: "Point", step: Step, report: "BisectReport") -> list[Cell]:

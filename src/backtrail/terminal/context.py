@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from backtrail.analysis.context import ASSISTANT, SCHEMAS, SYSTEM, TOOL, USER, Turn, describe
+from backtrail.analysis.highlights import rewrites
 from backtrail.model.formatting import count, excerpt, percent, tokens
 from backtrail.model.run import Run, total
 from backtrail.terminal.lines import hanging, paragraphs, wrap
@@ -92,15 +92,10 @@ def _remarks(turns: Sequence[Turn], width: int) -> Iterator[Line]:
         remarks.append(
             f"The cache served {tokens(cached)} tokens, {percent(cached / sent)} of all that was sent."
         )
-    rewrites = [
-        (before.step, turn.step)
-        for before, turn in pairwise(turns)
-        if turn.kept_messages is not None and turn.kept_messages < before.messages
-    ]
-    if rewrites:
-        first, second = rewrites[0]
+    if rewritten := rewrites(turns):
+        first, second = rewritten[0]
         remarks.append(
-            f"{count(len(rewrites), 'request')} did not begin with the whole of the one before. "
+            f"{count(len(rewritten), 'request')} did not begin with the whole of the one before. "
             f"See the first with --diff {first} {second}."
         )
     if any(turn.parts for turn in turns):

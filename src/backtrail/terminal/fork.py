@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _SAMPLES_LISTED = 20
 
 
-def print_fork(run: Run, report: "ForkReport", *, retry: str | None) -> None:
+def print_fork(run: Run, report: "ForkReport", *, retry: str | None, is_edited: bool) -> None:
     """`retry` is the command that would get past a stop."""
     console, samples = stderr_console(), report.samples
     opening = f"fork of {short_id(run.id)} at step {report.step}: "
@@ -49,8 +49,12 @@ def print_fork(run: Run, report: "ForkReport", *, retry: str | None) -> None:
     if retry and not report.passed:
         console.print(next_step(retry), soft_wrap=True)
     elif best and run.origin != "imported":
-        pin = [f"backtrail pin {short_id(best)}"] if report.passed else []
+        pin = [f"backtrail pin {short_id(best)}"] if report.passed and not is_edited else []
         console.print(next_step(f"backtrail diff {short_id(run.id)} {short_id(best)}", *pin))
+        if report.passed and is_edited:
+            console.print(
+                "To keep it, make the fix in your code, fork with no edit, and pin that.", style="muted"
+            )
 
 
 def spending(live_calls: int, cost_usd: float | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from backtrail.analysis.step_status import shown_status
 from backtrail.analysis.timeline import Row, elapsed_ms
 from backtrail.model import formatting
 from backtrail.model.run import Run, Step
@@ -118,14 +119,8 @@ def mark_lines(marks: Sequence[str]) -> list[Line]:
 
 
 def status_line(run: Run, status: str, *, inferred: bool) -> Line:
-    """An inferred call that was never answered may well have run."""
-    if inferred and status == "cancelled":
-        return [("no result", "muted")]
-    return [(status_word(run, status), tone(status))]
-
-
-def status_word(run: Run, status: str) -> str:
-    return "never finished" if status == "running" and run.status != "running" else status
+    word = shown_status(run, status, inferred=inferred)
+    return [(word, "muted" if word == "no result" else tone(status))]
 
 
 def _figures(step: Step) -> Iterator[str]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from backtrail.analysis.kinds import LENGTH_KINDS
+from backtrail.analysis.highlights import has_fault
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.formatting import count, excerpt, short_id
 from backtrail.model.run import Run
@@ -45,9 +45,8 @@ def _place(run: Run, number: int | None, message_index: int | None) -> Line:
 
 def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
     summaries = {found.summary: found.kind for found in diagnosis.findings}
-    is_fault = any(found.kind not in LENGTH_KINDS for found in diagnosis.findings)
     if diagnosis.suspects:
-        aside = "" if is_fault or "bisect" in diagnosis.story else "  if the answer is wrong, start here"
+        aside = "" if has_fault(run, diagnosis) else "  if the answer is wrong, start here"
         yield [("Suspects", "heading"), (aside, "muted")]
     for rank, suspect in enumerate(diagnosis.suspects, 1):
         place = _place(run, suspect.step, suspect.message_index)
@@ -102,7 +101,7 @@ def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
     yield [("Next: ", "muted"), *marked(command, "command")]
     if not (step and typed) or is_file or run.obstacles or run.origin not in ("recorded", "fork", "eval"):
         return
-    if diagnosis.health == "healthy":
+    if not has_fault(run, diagnosis):
         purpose, command = "To find where a wrong answer began: ", f"backtrail bisect {ref}"
     else:
         edit = "--system TEXT" if run.steps[step - 1].kind == "llm" else "--result JSON"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.cli.common import json_option, open_workspace, print_json, read_rate, say
 from backtrail.errors import BacktrailError
 
 if TYPE_CHECKING:
@@ -22,17 +22,6 @@ if TYPE_CHECKING:
 _INTERRUPTED = 130
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _LIMIT = click.FloatRange(min=0)
-
-
-def _read_rate(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        if 0 <= (rate := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
-            return rate
-    except ValueError:
-        pass
-    raise click.BadParameter("write a share such as 0.9, or a percentage such as 90%.")
 
 
 def _read_schema(_: click.Context, __: click.Parameter, path: Path | None) -> Any:
@@ -88,7 +77,7 @@ class _Restartable(click.Command):
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Decides which calls meet a fault.")
 @click.option(
-    "--min-pass-rate", callback=_read_rate, metavar="RATE", help="Exit 1 under this, as in 0.9 or 90%."
+    "--min-pass-rate", callback=read_rate, metavar="RATE", help="Exit 1 under this, as in 0.9 or 90%."
 )
 @click.option(
     "--baseline", metavar="REF", help="Exit 1 on a regression from an evaluation, `last` or a report."

@@ -94,9 +94,12 @@ def command(
                     for sample in forker.samples([fork] * samples, jobs):
                         results.append(sample)
                         advance()
+        for sample in results:
+            if sample.run and sample.grade != "finished":
+                workspace.annotate(sample.run, "fork.result", {"grade": sample.grade, "expected": expect})
         write_report(report := report_of(at, results, min_pass_rate))
     lasting_ref = ref if os.path.isfile(ref) else short_id(run.id)
-    print_fork(run, report, retry=retyped(lasting_ref, report.tools_to_allow))
+    print_fork(run, report, retry=retyped(lasting_ref, report.tools_to_allow), is_edited=bool(typed))
     sys.exit(report.exit_code)
 
 

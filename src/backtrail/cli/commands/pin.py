@@ -35,6 +35,7 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
     passes offline on any machine, until a prompt, a tool call or the answer changes.
     """
     from backtrail.evals.pinning import name_of_test, pin
+    from backtrail.terminal.progress import waiting
 
     if options.given:
         raise BacktrailError(
@@ -45,7 +46,8 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
         run = workspace.load(ref)
         program = options.rerunner(workspace, run, keep=False).program
         test = folder / f"{name_of_test(run, name)}.py"
-        pin(run, program, options.plan(), workspace.settings, test, force=force)
+        with waiting("trying the test"):
+            pin(run, program, options.plan(), workspace.settings, test, force=force)
         report({"verdict": "pinned", "step": None, "runs": [], "test": str(test)})
     if not os.path.isfile(ref):
         workspace.annotate(run.id, "pin", {"test": test.as_posix()})
@@ -54,6 +56,7 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
 
 def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
     from backtrail.evals.pin_source import has_failed
+    from backtrail.evals.pinning import edit_of
     from backtrail.model.formatting import short_id
     from backtrail.store.base import RunQuery
     from backtrail.terminal.console import stdout_console
@@ -68,15 +71,23 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
             "read the recording before you share it.",
             style="warn",
         )
+    if edit_of(run):
+        console.print(
+            "One step is answered by the fork's edit. The test shows how your code takes that answer. "
+            "It does not prove a fix.",
+            style="warn",
+        )
     commands = [f"pytest {shlex.quote(str(test))}"]
     if has_failed(run) or workspace.diagnose(run).health == "unhealthy":
         console.print(
             "This run failed. The test proves that the failure repeats. It does not prove that the agent is "
-            "right, and it will fail once you fix the bug. To keep a fix fixed, pin a fork that has it.",
+            "right, and it will fail once you fix the bug. "
+            "To keep a fix fixed, make it in your code, and pin a fork.",
             style="warn",
         )
         forks = workspace.summaries(RunQuery(parent_run_id=run.id, origin="fork"))
-        fixed = next((fork for fork in forks if fork.status == "ok" and fork.health == "healthy"), None)
+        healthy = (fork for fork in forks if fork.status == "ok" and fork.health == "healthy")
+        fixed = next((fork for fork in healthy if not edit_of(workspace.get(fork.id))), None)
         commands.append(
             f"backtrail pin {short_id(fixed.id)}"
             if fixed

@@ -24,7 +24,7 @@ _OVERVIEW: tuple[Grouping, ...] = ("tool", "model")
     "slos",
     multiple=True,
     metavar="EXPR",
-    help="Exit 1 unless this holds, as in 'p95<2s', 'cost<0.05' or 'success>=99%'. Can be repeated.",
+    help="Exit 1 unless this holds, as in 'p95<2s', 'cost<0.05' or 'success>=99%'. Repeatable.",
 )
 @run_filters(default_limit=None)
 @json_option

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -27,6 +28,7 @@ def command(ref: str, judge: str | None, as_json: bool) -> None:
     workspace = open_workspace()
     if judge:
         from backtrail.judge import ChatClient, judge_run
+        from backtrail.terminal.progress import waiting
 
         client = ChatClient(judge, workspace.settings)
     for index, run in enumerate(workspace.load_all(ref)):
@@ -34,7 +36,8 @@ def command(ref: str, judge: str | None, as_json: bool) -> None:
             click.echo("\n")
         diagnosis = workspace.diagnose(run)
         try:
-            opinion = judge_run(run, diagnosis, client) if judge else None
+            with waiting(f"asking {judge}") if judge else nullcontext():
+                opinion = judge_run(run, diagnosis, client) if judge else None
         except BacktrailError:
             # What the rules found holds without the judge.
             _print(ref, run, diagnosis, None, as_json)
