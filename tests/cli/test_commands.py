@@ -118,8 +118,9 @@ def test_each_command_of_the_loop_prints_the_next(project, failed):
 
 
 def test_a_pinned_fix_passes_with_the_fix_and_fails_without(project, failed):
-    project.cli("fork", "--at", 1, "--system", "Be singular.", "--live-tools")
+    project.cli("fork", "--at", 1, "--system", "Be singular.", "--live-tools", "--expect", 42)
     refusal = project.cli("pin", code=2).stderr
+    assert "--live-tools=stock --expect=42 &&" in refusal
     assert not (project.path / "tests").exists()
 
     project.write("agent.py", AGENT.replace("[{", '[{"role": "system", "content": "Be singular."}, {'))

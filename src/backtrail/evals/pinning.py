@@ -72,6 +72,8 @@ def _check_change_is_in_the_code(run: Run) -> None:
             str(run.attrs["fork"].get("at")),
         ]
         fork += [f"--live-tools={','.join(allowed)}"] * bool(allowed)
+        expected = [note.attrs.get("expected") for note in run.notes if note.type == "fork.result"]
+        fork += [f"--expect={text}" for text in expected if text]
         raise BacktrailError(
             f"This fork was changed by {' and '.join(flags)}, not in your code. Its test would pass with the "
             "fault, and fail once that is fixed. Make the same change in your code, then:\n"

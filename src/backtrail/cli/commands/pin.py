@@ -93,4 +93,4 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
             if fixed
             else f"backtrail fork {ref} --at STEP && backtrail pin last"
         )
-    console.print(next_step(*commands))
+    console.print(next_step(*commands), soft_wrap=True)
