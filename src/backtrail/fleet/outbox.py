@@ -95,7 +95,7 @@ class Outbox:
         where, ids = ("1", ()) if among is None else store.among("run_id", among)
         rows = store.rows(
             f"SELECT run_id, sum(stop - start) FROM segments WHERE {where} GROUP BY run_id "
-            f"HAVING min(machine) != '' AND {having} ORDER BY min(seq)",
+            f"HAVING min(machine) != '' AND {having} ORDER BY min(time), min(seq)",
             [*ids, *params],
         )
         return [(run_id, size_bytes) for run_id, size_bytes in rows if run_id not in unfolded]
