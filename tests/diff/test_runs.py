@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from backtrail.analysis.diff import diff_runs
 from backtrail.model.formatting import iso_time
-from backtrail.terminal.text import word_changes
-from tests.support.stories import START, Story, trip
+from tests.support.stories import START, Story, marked_changes, trip
 
 
 def tools(names, *, parallel=False):
@@ -29,7 +28,7 @@ def states(found):
 
 
 def changes(step):
-    return {change.path: word_changes(change.words).plain for change in step.changes}
+    return {change.path: marked_changes(change.words) for change in step.changes}
 
 
 def test_an_inserted_or_missing_step_leaves_the_rest_paired():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.analysis.diff_words import Change, abridged, diff_values, diff_words
-from backtrail.terminal.text import word_changes
+from tests.support.stories import marked_changes
 
 texts = st.text("ab 1.,\n請計算", max_size=60)
 
@@ -20,7 +20,7 @@ texts = st.text("ab 1.,\n請計算", max_size=60)
     ],
 )
 def test_changes_are_whole_words_and_single_chinese_characters(before, after, shown):
-    assert word_changes(diff_words(before, after)).plain == shown
+    assert marked_changes(diff_words(before, after)) == shown
 
 
 @given(texts, texts)
@@ -32,7 +32,7 @@ def test_the_pieces_spell_both_texts(before, after):
 def test_a_long_text_with_changes_at_both_ends_shows_only_those():
     middle = " ".join(map(str, range(40_000)))
     pieces = abridged(diff_words(f"Old {middle} end", f"A new opening {middle} close"), context=6)
-    assert word_changes(pieces).plain == "[-Old-]{+A new opening+} 0 1 2…39999 [-end-]{+close+}"
+    assert marked_changes(pieces) == "[-Old-]{+A new opening+} 0 1 2…39999 [-end-]{+close+}"
 
 
 def test_values_are_compared_field_by_field():
@@ -44,7 +44,7 @@ def test_values_are_compared_field_by_field():
         "same": {"x": 1, "y": 2},
     }
     after = {"n": "1", "ok": 1, "stops": ["z", "a", {"city": "new town"}], "same": {"y": 2, "x": 1}}
-    assert {change.path: word_changes(change.words).plain for change in diff_values(before, after)} == {
+    assert {change.path: marked_changes(change.words) for change in diff_values(before, after)} == {
         "n": '[-1-]{+"1"+}',
         "ok": "[-true-]{+1+}",
         "gone": "[-null-]",

@@ -22,7 +22,7 @@ def test_percentiles(values, percent):
 
 def test_nothing_has_no_percentile_and_an_unbounded_mean():
     assert intervals.percentile([], 50) is intervals.counted_percentile({}, 50) is None
-    assert not intervals.mean_interval([3]).excludes_zero
+    assert intervals.mean_difference(Sample.of([3]), Sample.of([1, 2])) == (-float("inf"), float("inf"))
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 7), (8, 10), (7, 7), (950, 1000)])
@@ -49,6 +49,3 @@ def test_means():
 
     welch = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
     assert intervals.mean_difference(Sample.of(a), Sample.of(b)) == pytest.approx(tuple(welch), rel=1e-4)
-    assert intervals.mean_interval(a) == pytest.approx(
-        tuple(stats.ttest_1samp(a, 0).confidence_interval()), rel=1e-4
-    )

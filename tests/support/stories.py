@@ -2,10 +2,13 @@
 
 from contextlib import contextmanager
 
+from rich.text import Text
+
 from backtrail.assemble import assemble
 from backtrail.model.events import CALL_EVENTS, HEADER_LINE, Event, as_body, encode_events
 from backtrail.model.messages import Message, Reply, ToolCall
 from backtrail.model.pieces import reference
+from backtrail.terminal.text import changed_words
 
 START = 1_800_000_000.0
 
@@ -137,3 +140,8 @@ def trip(attempts=3, timeout_ms=2000, **labels):
         story.model("早上搭火車到瑞芳，再轉公車上九份。", ms=900, metrics={"first_token_ms": 210})
     story.emit("score", attrs={"name": "helpful", "value": 0.8, "comment": "a little short"})
     return story.end()
+
+
+def marked_changes(pieces):
+    """A word diff as the terminal prints it, without colour."""
+    return Text.assemble(*changed_words(pieces)).plain

@@ -9,10 +9,6 @@ class Interval(NamedTuple):
     low: float
     high: float
 
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
-
 
 def percentile(values: Iterable[float], percent: float) -> float | None:
     """The `percent` (0 to 100) percentile, interpolated between ranks. `None` if there are no values."""
@@ -72,15 +68,6 @@ class Sample(NamedTuple):
     def of(cls, values: Sequence[float]) -> "Sample":
         mean = math.fsum(values) / max(len(values), 1)
         return cls(len(values), mean, math.fsum((x - mean) ** 2 for x in values) / max(len(values) - 1, 1))
-
-
-def mean_interval(values: Sequence[float], confidence: float = 0.95) -> Interval:
-    """Student's interval of a mean. Given paired differences, it is the paired interval."""
-    size, mean, variance = Sample.of(values)
-    if size < 2:
-        return Interval(-math.inf, math.inf)
-    margin = t_quantile(confidence, size - 1) * math.sqrt(variance / size)
-    return Interval(mean - margin, mean + margin)
 
 
 def mean_difference(a: Sample, b: Sample, confidence: float = 0.95) -> Interval:

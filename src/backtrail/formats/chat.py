@@ -29,11 +29,6 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("role"), str)
 
 
-def is_transcript(value: Any) -> bool:
-    messages = value.get("messages") if isinstance(value, dict) else value
-    return isinstance(messages, list) and bool(messages) and is_message(messages[0])
-
-
 def to_events(transcript: Any, name: str = "chat") -> list[Event]:
     """The events of one transcript, which must be redacted already: the run's id is its hash."""
     document = transcript if isinstance(transcript, dict) else {"messages": transcript}

@@ -42,9 +42,3 @@ class Tables:
         table = self.pieces[value["table"]]
         items = [piece for start, stop in value["ranges"] for piece in table[start:stop]]
         return items if value[TAG] == "pieces" else next(iter(items), None)
-
-    def expand(self, request: Any) -> Any:
-        """A request as it was sent."""
-        if not isinstance(request, dict):
-            return request
-        return {field: self.resolve(value) for field, value in request.items()}

@@ -71,8 +71,3 @@ def changed_words(pieces: Iterable["Piece"]) -> Line:
     """A word diff as git writes it: `[-removed-]{+added+}`."""
     styled = (marked(p.text.join(_CHANGE_MARKS[p.op]), "" if p.op == "same" else p.op) for p in pieces)
     return [part for line in styled for part in line]
-
-
-def word_changes(pieces: Iterable["Piece"]) -> Text:
-    """`changed_words`, for Rich's own renderables."""
-    return Text.assemble(*changed_words(pieces))
