@@ -1,8 +1,9 @@
-"""Writes the reference pages from the code: `python -m scripts.reference`."""
+"""Writes the reference pages from the code: `python -m scripts.reference [FOLDER]`."""
 
 import ast
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from itertools import pairwise
@@ -48,7 +49,7 @@ and a table is JSON.
 
 def cli_page() -> Iterator[str]:
     yield CLI_OPENING
-    root = click.Context(main, info_name="backtrail", terminal_width=100)
+    root = click.Context(main, info_name="backtrail", terminal_width=100, **main.context_settings)
     for name in sorted(main.list_commands(root)):
         command = main.get_command(root, name)
         assert command is not None
@@ -123,19 +124,19 @@ def _fields(cls: type) -> Iterator[tuple[str, str, str]]:
             yield name, ast.unparse(node.annotation), " ".join(doc.split())
 
 
-def pages() -> dict[Path, str]:
+def pages() -> dict[str, str]:
     made = {
         "cli": ("Command line", cli_page),
         "api": ("Python", api_page),
         "settings": ("Settings", settings_page),
     }
     return {
-        FOLDER / f"{name}.md": "\n".join([f"# {title}\n\n{NOTICE}\n", *lines()]).rstrip() + "\n"
+        f"{name}.md": "\n".join([f"# {title}\n\n{NOTICE}\n", *lines()]).rstrip() + "\n"
         for name, (title, lines) in made.items()
     }
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    for path, text in pages().items():
-        path.write_text(text, encoding="utf-8")
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else FOLDER
+    for file, text in pages().items():
+        (folder / file).write_text(text, encoding="utf-8")

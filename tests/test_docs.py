@@ -2,13 +2,14 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import click
 import pytest
 
 from backtrail.cli import main
-from scripts.reference import pages
 
 ROOT = Path(__file__).parent.parent
 DOCS = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -19,9 +20,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
-def test_the_reference_is_up_to_date():
-    for path, text in pages().items():
-        assert path.read_text(encoding="utf-8") == text, "Run `make docs`."
+def test_the_reference_is_up_to_date(tmp_path):
+    # In a process of its own: click keeps each command's help option as the first caller made it.
+    subprocess.run([sys.executable, "-m", "scripts.reference", tmp_path], cwd=ROOT, check=True)
+    made, kept = (
+        {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.md")}
+        for folder in (tmp_path, ROOT / "docs" / "reference")
+    )
+    assert made == kept, "Run `make docs`."
 
 
 @pytest.mark.parametrize(
