@@ -127,9 +127,9 @@ def rows() -> Iterator[Row]:
         ("small", "small arguments", 20_000, 4),
         ("large", "20 KB of new messages", 3000, 3),
     ):
-        ours, peer = (
-            min(trial(tracer, size, calls)[0][0] for _ in range(3)) for tracer in ("backtrail", "otel")
-        )
+        # Taking turns, so that a slow spell of the machine falls on both.
+        rounds = [[trial(tracer, size, calls)[0][0] for tracer in ("backtrail", "otel")] for _ in range(5)]
+        ours, peer = map(min, zip(*rounds, strict=True))
         yield versus(f"CPU per traced call, {label}", ours, "OTel SDK", peer, "µs", target)
 
     (_, started, finished), (_, _, peer_kept) = (
@@ -156,6 +156,14 @@ def rows() -> Iterator[Row]:
     ours_ms = median_ms(lambda: python("-c", "from backtrail import agent, init, tool"), 21) - bare
     peer_ms = median_ms(lambda: python("-c", OTEL_IMPORTS), 21) - bare
     yield versus("Import of `init`, `agent` and `tool`", ours_ms, "OTel SDK", peer_ms, "ms", 2)
+    yield versus(
+        "`import backtrail` alone",
+        median_ms(lambda: python("-c", "import backtrail"), 21) - bare,
+        "OTel SDK",
+        peer_ms,
+        "ms",
+        2,
+    )
     added_ms = _start_ms("-m", "backtrail", "run", "--", sys.executable) - _start_ms()
     yield under("`backtrail run`, added to a program's start", added_ms, 100, "ms")
 
