@@ -17,9 +17,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backtrail.analysis.diagnose import diagnose
+from backtrail.analysis.diagnosis import diagnose
+from backtrail.analysis.diagnosis.kinds import LENGTH_KINDS
 from backtrail.analysis.intervals import wilson
-from backtrail.analysis.kinds import LENGTH_KINDS
 from backtrail.assemble import assemble
 from backtrail.formats import chat
 from backtrail.model.findings import Diagnosis

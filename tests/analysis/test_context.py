@@ -1,7 +1,7 @@
 import pytest
 
 from backtrail.analysis.context import context_of
-from backtrail.analysis.requests import compare_requests
+from backtrail.analysis.diff.requests import compare_requests
 from backtrail.errors import BacktrailError
 from backtrail.settings import Settings
 from tests.support.chats import call, diagnosed, kinds, only, run_of, say, tool, user

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.analysis.kinds import KINDS
+from backtrail.analysis.diagnosis.kinds import KINDS
 from backtrail.model.findings import Usual
 from tests.support.chats import call, diagnosed, kinds, only, run_of, say, tool, user, why
 from tests.support.stories import TIMEOUT, Story, trip

@@ -2,7 +2,7 @@
 
 import pytest
 
-from backtrail.analysis.actions import is_write
+from backtrail.analysis.diagnosis.actions import is_write
 from tests.support.chats import call, kinds, say, user, why
 
 FAILING_TESTS = call("run_tests", {}, "= 2 failed, 4 passed in 1s =")

@@ -1,6 +1,6 @@
 import pytest
 
-from backtrail.analysis.recovery import unrecovered_steps
+from backtrail.analysis.diagnosis.recovery import unrecovered_steps
 from backtrail.analysis.results import is_cut, is_empty, reported_failure
 from tests.support.chats import call, run_of, user
 

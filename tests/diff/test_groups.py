@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from backtrail.analysis.diff_groups import diff_groups
+from backtrail.analysis.diff.groups import diff_groups
 from backtrail.store.base import RunSummary
 from tests.support.stories import Story
 

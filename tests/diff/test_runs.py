@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.analysis.diff import diff_runs
+from backtrail.analysis.diff.runs import diff_runs
 from backtrail.model.formatting import iso_time
 from tests.support.stories import START, Story, marked_changes, trip
 

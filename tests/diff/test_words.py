@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.analysis.diff_words import Change, abridged, diff_values, diff_words
+from backtrail.analysis.diff.words import Change, abridged, diff_values, diff_words
 from tests.support.stories import marked_changes
 
 texts = st.text("ab 1.,\n請計算", max_size=60)

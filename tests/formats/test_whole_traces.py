@@ -6,7 +6,7 @@ from itertools import permutations
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from backtrail.analysis.diagnose import diagnose
+from backtrail.analysis.diagnosis import diagnose
 from backtrail.errors import BacktrailError
 from backtrail.formats.traces import names
 from backtrail.formats.writing import WRITERS

@@ -2,7 +2,7 @@
 
 import json
 
-from backtrail.analysis.diagnose import diagnose
+from backtrail.analysis.diagnosis import diagnose
 from backtrail.assemble import assemble
 from backtrail.formats import chat
 from backtrail.settings import Settings

@@ -3,8 +3,9 @@
 import pytest
 
 from backtrail.analysis.news import News
-from backtrail.analysis.timeline import time_split, tool_totals, waterfall
+from backtrail.analysis.timeline import time_split, tool_totals
 from backtrail.analysis.transcript import transcript
+from backtrail.analysis.waterfall import waterfall
 from tests.support.stories import Story, trip
 
 

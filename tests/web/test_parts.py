@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.analysis.evidence import Quotes
-from backtrail.analysis.kinds import KINDS
+from backtrail.analysis.diagnosis.evidence import Quotes
+from backtrail.analysis.diagnosis.kinds import KINDS
 from backtrail.evals.model import CLASSES
 from backtrail.model.findings import Finding
 from backtrail.web import cache, charts, markup

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -179,3 +179,12 @@ def _parts_of(messages: Sequence[Message]) -> Iterator[str]:
             yield TOOL + (message.name or tools.get(message.tool_call_id, "a tool"))
         else:
             yield message.role
+
+
+def rewrites(turns: Sequence[Turn]) -> list[tuple[int, int]]:
+    """The steps of each two requests in a row, where the second does not begin with all of the first."""
+    return [
+        (before.step, turn.step)
+        for before, turn in pairwise(turns)
+        if turn.kept_messages is not None and turn.kept_messages < before.messages
+    ]

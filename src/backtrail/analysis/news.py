@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from backtrail.analysis.timeline import Row, waterfall
 from backtrail.analysis.transcript import Entry, transcript
+from backtrail.analysis.waterfall import Row, waterfall
 from backtrail.model.events import Event
 from backtrail.model.run import Run, Step
 

@@ -6,10 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from backtrail.analysis.results import reported_failure
-from backtrail.analysis.waterfall import Row, waterfall
 from backtrail.model.run import Run, Step, total
-
-__all__ = ["Row", "TimeSplit", "ToolTotal", "elapsed_ms", "retries", "time_split", "tool_totals", "waterfall"]
 
 
 class TimeSplit(msgspec.Struct, kw_only=True):

@@ -190,3 +190,10 @@ def error_line(error: Failure | None) -> str:
     if error is None:
         return ""
     return excerpt(f"{error.type}: {error.message}" if error.message else error.type, _DETAIL_LENGTH)
+
+
+def shown_status(run: Run, status: str, *, inferred: bool = False) -> str:
+    """A step that its run outlived is not running, and an inferred call with no answer may well have run."""
+    if status == "running" and run.status != "running":
+        return "never finished"
+    return "no result" if inferred and status == "cancelled" else status

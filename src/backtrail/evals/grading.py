@@ -25,8 +25,8 @@ class Cause(NamedTuple):
 
 def cause_of(run: Run, misses: Sequence[Miss], settings: Settings) -> Cause:
     """The first class that applies, of those that the checks name and those that the run shows."""
-    from backtrail.analysis.diagnose import diagnose
-    from backtrail.analysis.kinds import FORMAT_KINDS
+    from backtrail.analysis.diagnosis import diagnose
+    from backtrail.analysis.diagnosis.kinds import FORMAT_KINDS
 
     # Muting a kind of finding is about what `why` says, and must not move a failure to another class.
     diagnosis = diagnose(run, replace(settings, mute=(), detectors=()))
@@ -44,7 +44,7 @@ def cause_of(run: Run, misses: Sequence[Miss], settings: Settings) -> Cause:
 
 def _failed_tools(run: Run, malformed: list[int | None]) -> list[Step]:
     """A tool that turned down a call which cannot be parsed is not what failed."""
-    from backtrail.analysis.recovery import unrecovered_steps
+    from backtrail.analysis.diagnosis.recovery import unrecovered_steps
 
     failed = (step for step in unrecovered_steps(run) if step.kind == "tool")
     return [step for step in failed if (step.requested_by or step.number) not in malformed]

@@ -10,8 +10,8 @@ from msgspec import to_builtins
 from pydantic import BaseModel, ConfigDict, Field
 
 from backtrail.analysis import views
-from backtrail.analysis.diff import diff_runs
-from backtrail.analysis.diff_words import Change, abridged
+from backtrail.analysis.diff.runs import diff_runs
+from backtrail.analysis.diff.words import Change, abridged
 from backtrail.analysis.transcript import transcript
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from backtrail.analysis.context import ASSISTANT, SCHEMAS, SYSTEM, TOOL, USER, Turn, describe
-from backtrail.analysis.highlights import rewrites
+from backtrail.analysis.context import ASSISTANT, SCHEMAS, SYSTEM, TOOL, USER, Turn, describe, rewrites
 from backtrail.model.formatting import count, excerpt, percent, tokens
 from backtrail.model.run import Run, total
 from backtrail.terminal.lines import hanging, paragraphs, wrap
@@ -14,8 +13,8 @@ from backtrail.terminal.show import name_line
 from backtrail.terminal.text import Line, changed_words, marked
 
 if TYPE_CHECKING:
-    from backtrail.analysis.diff_words import Change, Piece
-    from backtrail.analysis.requests import MessageChange, RequestDiff
+    from backtrail.analysis.diff.requests import MessageChange, RequestDiff
+    from backtrail.analysis.diff.words import Change, Piece
 
 _NAMED_TOOLS = 3
 _BAR_WIDTH = 24
@@ -140,6 +139,6 @@ def _message(change: "MessageChange", width: int) -> Iterator[Line]:
 
 
 def _words(pieces: Sequence["Piece"]) -> Line:
-    from backtrail.analysis.diff_words import abridged
+    from backtrail.analysis.diff.words import abridged
 
     return changed_words(abridged(pieces))

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from backtrail.analysis.diff import Figure, RunDiff, State, StepDiff, Unit
-from backtrail.analysis.diff_setup import Setting
-from backtrail.analysis.diff_words import Change, Piece, abridged, diff_words
+from backtrail.analysis.diff.runs import Figure, RunDiff, State, StepDiff, Unit
+from backtrail.analysis.diff.setup import Setting
+from backtrail.analysis.diff.words import Change, Piece, abridged, diff_words
 from backtrail.analysis.waterfall import detail_of
 from backtrail.model import formatting
 from backtrail.model.formatting import count

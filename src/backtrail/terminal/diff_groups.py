@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backtrail.analysis.diff_groups import MIN_RUNS, Comparison, GroupDiff
+from backtrail.analysis.diff.groups import MIN_RUNS, Comparison, GroupDiff
 from backtrail.model.formatting import count, percent, signed
 from backtrail.terminal.diff import FORMS
 from backtrail.terminal.lines import hanging, paragraphs, wrap

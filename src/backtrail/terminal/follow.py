@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from backtrail.analysis.news import News
-from backtrail.analysis.timeline import Row
+from backtrail.analysis.waterfall import Row
 from backtrail.model import formatting
 from backtrail.model.run import Run
 from backtrail.terminal.console import stdout_console

@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from backtrail.analysis.diff_words import diff_words
+from backtrail.analysis.diff.words import diff_words
 from backtrail.model.formatting import count, short_id
 from backtrail.model.run import Run
 from backtrail.terminal.console import stderr_console

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from backtrail.analysis.happenings import labels
-from backtrail.analysis.timeline import retries, time_split, tool_totals, waterfall
-from backtrail.analysis.waterfall import error_line
+from backtrail.analysis.timeline import retries, time_split, tool_totals
+from backtrail.analysis.waterfall import error_line, waterfall
 from backtrail.model import formatting
 from backtrail.model.formatting import count
 from backtrail.model.run import Run, Score, total

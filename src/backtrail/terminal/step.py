@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile, takewhile
 
 from backtrail.analysis.happenings import labels
-from backtrail.analysis.timeline import Row, waterfall
 from backtrail.analysis.transcript import entries_of
-from backtrail.analysis.waterfall import marks_of
+from backtrail.analysis.waterfall import Row, marks_of, waterfall
 from backtrail.model import formatting
 from backtrail.model.formatting import count
 from backtrail.model.messages import Prompt

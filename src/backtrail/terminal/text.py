@@ -12,7 +12,7 @@ from backtrail.model.formatting import excerpt
 from backtrail.redact import find_stand_ins
 
 if TYPE_CHECKING:
-    from backtrail.analysis.diff_words import Piece
+    from backtrail.analysis.diff.words import Piece
 
 Line = list[tuple[str, str]]
 """Pieces of harmless text, each with the name of its style."""

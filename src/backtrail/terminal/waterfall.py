@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from backtrail.analysis.step_status import shown_status
-from backtrail.analysis.timeline import Row, elapsed_ms
+from backtrail.analysis.timeline import elapsed_ms
+from backtrail.analysis.waterfall import Row, shown_status
 from backtrail.model import formatting
 from backtrail.model.run import Run, Step
 from backtrail.terminal.lines import GAP, cut, fit, joined, width_of, wrap

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from backtrail.analysis.highlights import has_fault
+from backtrail.analysis.diagnosis import has_fault
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.formatting import count, excerpt, short_id
 from backtrail.model.run import Run

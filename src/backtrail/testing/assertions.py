@@ -44,7 +44,7 @@ def assert_tool_order(run: Run, *names: str) -> None:
 
 def assert_no_high_findings(run: Run, *, allow: Collection[str] = ()) -> None:
     """`backtrail why` finds nothing of high severity, other than the kinds in `allow`."""
-    from backtrail.analysis.diagnose import diagnose
+    from backtrail.analysis.diagnosis import diagnose
 
     lines = [
         f"{found.kind}{f' at step {found.step}' if found.step else ''}: {found.summary}\n    {found.evidence}"

@@ -11,7 +11,7 @@ _MOST_STEPS = 40
 
 
 def explain(run: Run, settings: Settings) -> str:
-    from backtrail.analysis.diagnose import diagnose
+    from backtrail.analysis.diagnosis import diagnose
     from backtrail.terminal.why import why_lines
 
     if not run.steps:

@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from backtrail.analysis.evidence import Quotes
+from backtrail.analysis.diagnosis.evidence import Quotes
 from backtrail.jsontext import as_text, dumps, loads_or_text
 from backtrail.redact import find_stand_ins
 

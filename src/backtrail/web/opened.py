@@ -9,12 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from backtrail.analysis import highlights, timeline
+from backtrail.analysis import timeline
 from backtrail.analysis.context import Turn, context_of
-from backtrail.analysis.step_status import shown_status
-from backtrail.analysis.timeline import Row, TimeSplit, ToolTotal
+from backtrail.analysis.diagnosis import has_fault
+from backtrail.analysis.timeline import TimeSplit, ToolTotal
 from backtrail.analysis.transcript import Entry, transcript
 from backtrail.analysis.views import View, run_outline
+from backtrail.analysis.waterfall import Row, shown_status, waterfall
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.messages import Message
 from backtrail.model.run import Run, Score, Span, Step
@@ -47,7 +48,7 @@ class OpenedRun:
             id=RUN_ROW, kind="span", label=self.run.name, start_ms=start_ms, duration_ms=self.split.total_ms
         )
         reports = {f"note.{index}" for index, note in enumerate(self.run.notes) if note.type in ANNOTATIONS}
-        return [own, *(row for row in timeline.waterfall(self.run) if row.id not in reports)]
+        return [own, *(row for row in waterfall(self.run) if row.id not in reports)]
 
     @cached_property
     def row_index(self) -> dict[str, int]:
@@ -108,7 +109,7 @@ class OpenedRun:
 
     @cached_property
     def has_fault(self) -> bool:
-        return highlights.has_fault(self.run, self.diagnosis)
+        return has_fault(self.run, self.diagnosis)
 
     @cached_property
     def scores_of(self) -> dict[str | None, list[Score]]:

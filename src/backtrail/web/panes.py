@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from backtrail.analysis.evidence import Quotes
-from backtrail.analysis.timeline import Row
+from backtrail.analysis.diagnosis.evidence import Quotes
+from backtrail.analysis.waterfall import Row
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
 from backtrail.model.events import Event

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from backtrail.analysis.evidence import Quotes
+from backtrail.analysis.diagnosis.evidence import Quotes
 from backtrail.analysis.waterfall import detail_of, error_line, marks_of
 from backtrail.jsontext import as_text
 from backtrail.model import formatting

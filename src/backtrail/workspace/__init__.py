@@ -125,7 +125,7 @@ class Workspace:
 
     def diagnose(self, run: Run) -> Diagnosis:
         """The run's findings, judged against the earlier runs of the same agent."""
-        from backtrail.analysis.diagnose import diagnose
+        from backtrail.analysis.diagnosis import diagnose
 
         return diagnose(run, self.settings, self.indexer.usual(run) if run.started_at else None)
 

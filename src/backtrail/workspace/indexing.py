@@ -54,7 +54,7 @@ class Indexer:
     @cached_property
     def version(self) -> int:
         """Of all that a run's rows depend on besides its events. Never 0, which marks a failed try."""
-        from backtrail.analysis.diagnose import RULES_VERSION
+        from backtrail.analysis.diagnosis import RULES_VERSION
 
         settings = [getattr(self._settings, name) for name in _DERIVING_SETTINGS]
         return xxh32_intdigest(canonical([ROWS_VERSION, RULES_VERSION, list_version(), settings])) or 1
@@ -167,7 +167,7 @@ class Indexer:
         return queries.earlier_figures(self._store, run.name, run.started_at, _USUAL_RUNS)
 
     def _diagnose(self, run: Run, usual: Usual | None) -> Diagnosis | None:
-        from backtrail.analysis.diagnose import diagnose
+        from backtrail.analysis.diagnosis import diagnose
 
         try:
             return diagnose(run, self._settings, usual)

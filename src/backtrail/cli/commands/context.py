@@ -38,7 +38,7 @@ def _print_turns(run: Run, settings: Settings, *, as_json: bool) -> None:
 
 
 def _print_diff(run: Run, first: int, second: int, *, as_json: bool) -> None:
-    from backtrail.analysis.requests import compare_requests
+    from backtrail.analysis.diff.requests import compare_requests
 
     diff = compare_requests(run, first, second)
     if as_json:

@@ -49,7 +49,7 @@ def _side(workspace: "Workspace", ref: str) -> Run | list[RunSummary]:
 
 
 def _compare_runs(workspace: "Workspace", a: Run, b: Run, everything: bool, as_json: bool) -> None:
-    from backtrail.analysis.diff import diff_runs
+    from backtrail.analysis.diff.runs import diff_runs
 
     diff = diff_runs(a, b, (workspace.diagnose(a).findings, workspace.diagnose(b).findings))
     if as_json:
@@ -62,7 +62,7 @@ def _compare_runs(workspace: "Workspace", a: Run, b: Run, everything: bool, as_j
 
 
 def _compare_groups(names: dict[str, str], a: list[RunSummary], b: list[RunSummary], as_json: bool) -> None:
-    from backtrail.analysis.diff_groups import diff_groups
+    from backtrail.analysis.diff.groups import diff_groups
 
     diff = diff_groups(a, b)
     if not (diff.runs_a and diff.runs_b):

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from starlette.responses import RedirectResponse, Response
 
-from backtrail.analysis.diff import StepDiff, diff_runs
-from backtrail.analysis.diff_words import Change, abridged, diff_words
+from backtrail.analysis.diff.runs import StepDiff, diff_runs
+from backtrail.analysis.diff.words import Change, abridged, diff_words
 from backtrail.errors import BacktrailError
 from backtrail.store.base import RunQuery
 from backtrail.web.links import url

@@ -4,8 +4,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from backtrail.analysis.highlights import rewrites
-from backtrail.analysis.requests import compare_requests
+from backtrail.analysis.context import rewrites
+from backtrail.analysis.diff.requests import compare_requests
 from backtrail.errors import BacktrailError
 from backtrail.model.formatting import short_id
 from backtrail.web import experiments as tried

@@ -4,7 +4,7 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from backtrail.analysis.kinds import KINDS
+from backtrail.analysis.diagnosis.kinds import KINDS
 from backtrail.model.run import Origin, RunStatus
 from backtrail.store.base import RunQuery
 from backtrail.web.filters import filters_in, read_filters

@@ -1,0 +1,175 @@
+"""What the detectors know of one run. Each shared fact is worked out once, when it is first needed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from backtrail.analysis.diagnosis.provenance import Unsourced, trace_values
+from backtrail.analysis.diagnosis.recovery import unrecovered_steps
+from backtrail.analysis.results import failure_of, reported_failure
+from backtrail.analysis.wording import Phrase
+from backtrail.assemble.conversation import is_conversational
+from backtrail.model.events import Event
+from backtrail.model.findings import Finding, Severity, Usual
+from backtrail.model.formatting import excerpt
+from backtrail.model.messages import Message, ToolSchema
+from backtrail.model.run import Line, Run, Step
+from backtrail.providers import PROTOCOLS
+from backtrail.settings import Settings
+
+_EVIDENCE_CHARS = 300
+_TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError")
+"""What frameworks raise at their limit of turns."""
+_MENTIONS_TOOLS = Phrase(
+    r"\b(use|call|using|your|following)\b[^.\n]{0,40}\btools?\b|\bquery the\b",
+    "(使用|调用|調用|呼叫).{0,20}工具|查询数据库|查詢資料庫",
+)
+
+
+class Observation(NamedTuple):
+    """A result that answers no structured call, such as the output of code in the model's message."""
+
+    asker: Step
+    message: Message
+    failure: str | None
+
+
+class Case:
+    def __init__(self, run: Run, settings: Settings, usual: Usual | None = None) -> None:
+        self.run, self.settings, self.usual = run, settings, usual
+        self.tool_steps = run.tool_steps
+        self.chat_steps = list(filter(is_conversational, run.llm_steps))
+        self.has_content = run.attrs.get("content", "full") == "full"
+        """Previews make different values look alike and whole ones look cut, so they prove nothing."""
+
+    def step(self, number: int | None) -> Step | None:
+        return self.run.steps[number - 1] if number and 0 < number <= len(self.run.steps) else None
+
+    def asker_of(self, step: Step) -> Step:
+        """The model step that asked for a tool call, or else the step itself."""
+        return self.step(step.requested_by) or step
+
+    def recovered_from(self, step: Step) -> bool:
+        return step.number in self.failures and step.number not in self.unrecovered
+
+    def notes(self, type: str) -> list[tuple[Event, Step | None]]:
+        """The events of one type, each with the step that it happened in."""
+        return [(note, self._by_id.get(note.span_id)) for note in self.run.notes if note.type == type]
+
+    def finding(
+        self, kind: str, severity: Severity, step: Step | None, summary: str, evidence: str, suggestion: str
+    ) -> Finding:
+        if step and (faults := sorted({str(try_.injected) for try_ in step.attempts if try_.injected})):
+            summary = f"{summary.removesuffix('.')} (injected fault: {', '.join(faults)})."
+        return Finding(
+            kind=kind,
+            severity=severity,
+            step=step.number if step else None,
+            summary=summary,
+            evidence=excerpt(evidence, _EVIDENCE_CHARS),
+            suggestion=suggestion,
+            message_index=step.message_index if step else None,
+        )
+
+    @cached_property
+    def failures(self) -> dict[int, str]:
+        """Why each failed step failed, by number. A call that a budget refused was never at fault."""
+        return {
+            step.number: failure
+            for step in self.run.steps
+            if (failure := failure_of(step)) and not (step.error and step.error.type == "BudgetStop")
+        }
+
+    @cached_property
+    def unrecovered(self) -> set[int]:
+        return (
+            {step.number for step in unrecovered_steps(self.run, self.failures)} if self.failures else set()
+        )
+
+    @cached_property
+    def replies(self) -> list[Line]:
+        """What the model said in words and without calling a tool: to the user, or to another agent."""
+        return [
+            line
+            for line in self.run.transcript
+            if line.step
+            and line.message.role == "assistant"
+            and line.message.text
+            and not line.message.tool_calls
+        ]
+
+    @cached_property
+    def reply_after(self) -> dict[int, Line]:
+        """For each step, by number, the first of `replies` that follows it."""
+        following: dict[int, Line] = {}
+        for reply in self.replies:
+            following |= dict.fromkeys(range(len(following) + 1, reply.step or 0), reply)
+        return following
+
+    @cached_property
+    def user_turns(self) -> dict[int, int]:
+        """For each step, by number, how many times the user had spoken when it began."""
+        spoken, at_step = 0, {}
+        for line in self.run.transcript:
+            spoken += line.message.role == "user"
+            if line.step:
+                at_step[line.step] = spoken
+        spoken = 0
+        return {step.number: (spoken := at_step.get(step.number, spoken)) for step in self.run.steps}
+
+    @cached_property
+    def observations(self) -> list[Observation]:
+        found, asker = [], None
+        for line in self.run.transcript:
+            if line.message.role == "assistant":
+                asker = self.step(line.step)
+            elif line.message.role == "tool" and line.step is None and asker:
+                found.append(Observation(asker, line.message, reported_failure(line.message.text)))
+        return found
+
+    @cached_property
+    def offered_tools(self) -> Sequence[ToolSchema]:
+        """The tools of the last request that had any. Many transcripts leave them out."""
+        prompts = (step.prompt for step in reversed(self.chat_steps) if step.prompt)
+        return next((prompt.tools for prompt in prompts if prompt.tools), ())
+
+    @property
+    def hit_turn_limit(self) -> bool:
+        reasons = (note.attrs.get("reason") for note, _ in self.notes("agent.stopped"))
+        return "turn_limit" in reasons or bool(self.run.error and self.run.error.type in _TURN_LIMIT_ERRORS)
+
+    @cached_property
+    def has_tools(self) -> bool:
+        """A model with no tools has only what it knows, so nothing that it says needs a source."""
+        system = (line.message.text for line in self.run.transcript if line.message.role == "system")
+        return bool(self.tool_steps or self.offered_tools) or any(map(_MENTIONS_TOOLS.is_in, system))
+
+    @cached_property
+    def saw_everything(self) -> bool:
+        """Whether the recording holds all that the model read, so that absence from it means something."""
+        return (
+            self.has_content
+            and not any(note.type == "recording.gap" for note in self.run.notes)
+            and not self.run.attrs.get("dropped_attributes")
+            and all(map(_carries_its_context, self.chat_steps))
+            and not any(
+                line.message.media or any(call.hosted for call in line.message.tool_calls)
+                for line in self.run.transcript
+            )
+        )
+
+    @cached_property
+    def unsourced(self) -> list[Unsourced]:
+        """The ids and figures that the model wrote and had not been given."""
+        return trace_values(self.run) if self.has_tools and self.saw_everything else []
+
+    @cached_property
+    def _by_id(self) -> dict[str, Step]:
+        return {step.id: step for step in self.run.steps}
+
+
+def _carries_its_context(step: Step) -> bool:
+    protocol = PROTOCOLS.get(step.attrs.get("protocol", "function"))
+    if step.prompt is None or protocol is None or not step.prompt.messages.windows:
+        return False
+    return not protocol.continues(step.prompt.params)

@@ -1,0 +1,47 @@
+"""The bundled detectors. Each is a pure function from a `Case` to the findings that it can prove."""
+
+from collections.abc import Callable, Iterable
+
+from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.detectors import (
+    bad_arguments,
+    budgets,
+    context_use,
+    crash,
+    garbled_value,
+    ignored_result,
+    invented_value,
+    loop,
+    misreported_outcome,
+    model_error,
+    model_output,
+    near_repeat,
+    reliability,
+    repeated_write,
+    tool_error,
+    unapproved_change,
+    unmade_action,
+    wrong_figure,
+)
+from backtrail.model.findings import Finding
+
+DETECTORS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
+    garbled_value.detect,
+    invented_value.detect,
+    wrong_figure.detect,
+    misreported_outcome.detect,
+    unapproved_change.detect,
+    bad_arguments.detect,
+    model_output.detect,
+    loop.detect,
+    near_repeat.detect,
+    repeated_write.detect,
+    ignored_result.detect,
+    unmade_action.detect,
+    tool_error.detect,
+    model_error.detect,
+    reliability.detect,
+    context_use.detect,
+    crash.detect,
+    budgets.detect,
+)

@@ -1,0 +1,141 @@
+"""The ids and figures that a model wrote and had not been given, found in one pass over the conversation."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from backtrail.analysis.diagnosis.actions import AMOUNT_KEY, leaves, spelled
+from backtrail.analysis.diagnosis.figures import Figure, figures_in
+from backtrail.analysis.diagnosis.seen import Seen, Support
+from backtrail.analysis.wording import Phrase, sentence_at
+from backtrail.jsontext import as_text
+from backtrail.model.messages import Message, ToolCall
+from backtrail.model.run import Run
+from backtrail.redact import find_stand_ins
+
+_LONGEST_ID = 64
+_ID = re.compile(r"#?(?=[\w-]*\d{3}|(?:[\w-]*\d[A-Za-z]){2}|[A-Z]*\d[A-Z\d]*$)[\w-]{5,}", re.ASCII)
+_DATE_OR_MEASURE = re.compile(
+    r"\d{4}-?[01]\d(-?[0-3]\d|$)(T.*)?|\d\d-\d\d-\d{4}|\d{4}-?[QWH]\d\d?|\d+[a-z]{1,3}"
+)
+_NAMED_ID = re.compile(
+    r"(?:\b(?:ID|id|[Nn]umber|[Nn]o\.|[Cc]ode|[Rr]eference)|号|號)(?: is|是|为|為)?[ :：*`]{0,6}"
+    r"(#?[\w-]{5,64})(?![\w@.-]*@)",
+    re.ASCII,
+)
+_CODE = re.compile(r"```.*?(?:```|$)|https?://\S+", re.DOTALL)
+_ID_KEY = re.compile(r"(?i:(?:^|_)(?:ids?|no|number|code|sku|ref)$)|[a-z]Ids?$|号$|號$")
+_NOT_A_CLAIM = Phrase(
+    r"\b(e\.g|example|such as|like|format|say|about|around|roughly|approx|ending)",
+    "例如|比如|约|約|尾号|尾號",
+)
+_INLINE_CODE = re.compile(r"`[^`\n]*[A-Za-z=][^`\n]*`")
+_NAMES_THE_NUMBER = Phrase(
+    r"(\b(version|port|http|status|code|section|line|page|rfc|iso)"
+    r"|版本|端口|状态码|狀態碼|第)[ ,:：是为為]{0,2}$",
+    r"(?-i:([a-z] |\p{Han} ?)[A-Z][a-z]+ $)",
+)
+"""What makes a number a label and not a quantity, as in "port 6379" and "on Python 3.12"."""
+
+
+class Unsourced(NamedTuple):
+    step: int
+    """The model step that wrote it."""
+    text: str
+    quote: str
+    call: ToolCall | None = None
+    """The call that it is an argument of. Otherwise it is in the model's words."""
+    figure: Figure | None = None
+    """Its reading as a quantity. Otherwise it is an id."""
+    resembles: str | None = None
+    """The id that it seems to be a bad copy of."""
+    support: Support = "none"
+    operands: int = 0
+    """How many numbers the model had been given."""
+
+
+def trace_values(run: Run) -> list[Unsourced]:
+    seen = Seen()
+    seen.add(as_text(run.input or ""))
+    found: list[Unsourced] = []
+    schemas: set[str | None] = set()
+    added = 0
+    for line in run.transcript:
+        message = line.message
+        if message.role != "assistant" or line.step is None:
+            seen.add(message.text, is_result=message.role == "tool", is_spoken=message.role == "user")
+            continue
+        # The program may have reworded a result, or called a tool by itself, before the model read it.
+        for step in run.steps[added : line.step]:
+            if step.kind == "tool" and not step.inferred:
+                seen.add(as_text(step.output), is_result=True)
+            elif step.prompt and step.prompt.tools and step.prompt.schema_hash not in schemas:
+                schemas.add(step.prompt.schema_hash)
+                seen.add(as_text(step.prompt.tools))
+        added = max(added, line.step)
+        if not seen.is_exhausted:
+            found += [*_in_words(message, line.step, seen), *_in_calls(message, line.step, seen)]
+    # A figure that could have been worked out, and that a later result bears out, was worked out.
+    return [
+        value
+        for value in found
+        if not (value.figure and value.support == "possible" and value.figure.value in seen.numbers())
+    ]
+
+
+def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
+    text = _CODE.sub(" ", message.text)
+    if not (figures := list(figures_in(text))) and not _NAMED_ID.search(text):
+        return
+    not_figures = [range(stand_in.start, stand_in.end) for stand_in in find_stand_ins(text)]
+    not_figures += [range(*code.span()) for code in _INLINE_CODE.finditer(text)]
+    for hit in _NAMED_ID.finditer(text):
+        if _is_id(hit[1]):
+            not_figures.append(range(*hit.span(1)))
+            if _is_claim(text, hit.start()) and _is_unseen(hit[1], seen):
+                quote = sentence_at(text, *hit.span())
+                yield Unsourced(step, hit[1], quote, resembles=seen.nearest_id(hit[1]))
+    taken = {position for span in not_figures for position in span}
+    for figure in figures:
+        support = seen.support_for(figure) if figure.is_telling and figure.start not in taken else "given"
+        if support != "given" and _is_claim(text, figure.start) and not _is_label(text, figure):
+            quote = sentence_at(text, figure.start, figure.start + len(figure.text))
+            yield Unsourced(step, figure.text, quote, None, figure, None, support, len(seen.numbers()))
+        seen.said(figure.value)
+
+
+def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
+    for call in message.tool_calls:
+        for key, value in leaves(call.arguments):
+            if type(value) not in (str, int, float) or len(text := str(value)) > _LONGEST_ID:
+                continue
+            is_named_id = bool(_ID_KEY.search(key))
+            if not is_named_id and AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
+                if figure.is_telling and (support := seen.support_for(figure)) != "given":
+                    yield Unsourced(
+                        step, text, spelled(call.name, call.arguments), call, figure, None, support
+                    )
+            elif (is_named_id or isinstance(value, str)) and _is_id(text) and _is_unseen(text, seen):
+                resembles = seen.nearest_id(text)
+                if resembles or is_named_id:
+                    yield Unsourced(step, text, spelled(call.name, call.arguments), call, None, resembles)
+
+
+def _is_claim(text: str, position: int) -> bool:
+    """Examples, rough guesses and the last digits of a card claim nothing."""
+    return not _NOT_A_CLAIM.is_in(text[max(0, position - 24) : position])
+
+
+def _is_label(text: str, figure: Figure) -> bool:
+    return not figure.is_amount and _NAMES_THE_NUMBER.is_in(text[max(0, figure.start - 24) : figure.start])
+
+
+def _is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text)) and not _DATE_OR_MEASURE.fullmatch(text)
+
+
+def _is_unseen(value: str, seen: Seen) -> bool:
+    if seen.has_id(value) or find_stand_ins(value):
+        return False
+    # Two spellings of one phone number can be redacted differently.
+    return not (seen.has_stand_ins and value.replace("-", "").isdigit())

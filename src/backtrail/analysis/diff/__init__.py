@@ -1,0 +1,1 @@
+"""What differs between two runs, two groups of runs, two requests or two texts."""
