@@ -10,25 +10,39 @@ from types import ModuleType
 from typing import Any
 
 from backtrail.record.callsite import is_users, working_folder
+from backtrail.record.content import Content
 
 _MAX_SOURCES = 200
 
 
+def describe(content: Content) -> dict[str, Any]:
+    """The labels of a run's end. They are worked out again only when more has been imported."""
+    return _described(content, len(sys.modules))
+
+
 def versions() -> dict[str, Any]:
-    return _versions(len(sys.modules))
+    return _described(None, len(sys.modules))
 
 
 @lru_cache(maxsize=1)
-def _versions(_modules_loaded: int) -> dict[str, Any]:
+def _described(content: Content | None, _modules_loaded: int) -> dict[str, Any]:
     # A distribution's name nearly always starts with the name of a package that it provides or extends.
     loaded = sys.modules.keys() - sys.stdlib_module_names
     packages = {name: version for name, version in _installed().items() if name.split("-")[0] in loaded}
-    python = sys.version.split()[0]
-    return {"python": python, "packages": packages, "git_commit": _git_commit(), "sources": _sources()}
+    root = f"{working_folder()}{os.sep}"
+    # By these marks `diff` sees changes that were not committed.
+    sources = {file.removeprefix(root): _checksum(file) for file in own_files()[:_MAX_SOURCES]}
+    return {
+        "python": sys.version.split()[0],
+        "packages": packages,
+        "git_commit": _git_commit(),
+        # Only the paths are redacted: the version of a package called `tiktoken` would be taken for a key.
+        "sources": content.labels(sources) if content else sources,
+    }
 
 
-def _sources() -> dict[str, str | None]:
-    """A mark of each of the user's loaded files, by which `diff` sees changes that were not committed."""
+def own_files() -> list[str]:
+    """The user's own files in the working folder that have been imported."""
     root = f"{working_folder()}{os.sep}"
     # Asking a lazy module for an attribute would load it.
     namespaces = [
@@ -38,8 +52,7 @@ def _sources() -> dict[str, str | None]:
     ]
     # By the time the program exits, the main script has lost its `__file__`, but not its loader.
     files = (names.get("__file__") or getattr(names.get("__loader__"), "path", None) for names in namespaces)
-    own = [file for file in files if isinstance(file, str) and file.startswith(root) and is_users(file)]
-    return {file.removeprefix(root): _checksum(file) for file in own[:_MAX_SOURCES]}
+    return [file for file in files if isinstance(file, str) and file.startswith(root) and is_users(file)]
 
 
 @cache

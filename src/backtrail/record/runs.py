@@ -52,10 +52,19 @@ def note_end(recorder: Recorder, error: BaseException | None = None, **attrs: An
                 "status": "paused" if failures.is_pause(error) else "failed",
                 "reason": outcome["error_type"],
             }
-        attrs = with_redacted_paths(attrs, recorder.content)
+        if attrs.get("sources") and attrs["sources"] is not environment.describe(recorder.content)["sources"]:
+            attrs = with_redacted_paths(attrs, recorder.content)
         recorder.emit("run.end", recorder.address.span_id, None, outcome | attrs, dict(recorder.totals), body)
     except Exception as bug:
         recorder.swallow(bug)
+
+
+def note_agent_end(recorder: Recorder, error: BaseException | None, random_state: randomness.State) -> None:
+    """`note_end` for one call of an agent, which began with `random` in `random_state`."""
+    # The state does not compress, and would be most of the size of a small run that never draws.
+    if random.getstate() != random_state:
+        randomness.keep_state(recorder, random_state)
+    note_end(recorder, error, **environment.describe(recorder.content))
 
 
 def with_redacted_paths(attrs: dict[str, Any], content: Content) -> dict[str, Any]:
@@ -79,7 +88,5 @@ class AgentRun(Span):
         self._end_run(error)
 
     def _end_run(self, error: BaseException | None) -> None:
-        # The state does not compress, and would be most of the size of a small run that never draws.
-        if random.getstate() != self._random_state:
-            randomness.keep_state(self._recorder, self._random_state)
-        end_run(self._recorder, error, **environment.versions())
+        note_agent_end(self._recorder, error, self._random_state)
+        self._recorder.close()

@@ -65,7 +65,7 @@ class Watch:
             finally:
                 scope.recorder.close_streams(begun_only=False)
                 scope.recorder.close()
-                end_run(recorder, error, **environment.versions())
+                end_run(recorder, error, **environment.describe(recorder.content))
                 self.run = read_journals(scratch, recorder.address.run_id)
 
     @contextmanager
