@@ -1,6 +1,6 @@
 """Finding runs by reference and by filter, and how little is derived to do it."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import pytest
 
@@ -137,3 +137,27 @@ def test_runs_takes_times_as_python_programs_have_them(project, monkeypatch):
 
     assert [run.id for run in backtrail.runs(since="2d")] == [new]
     assert [run.id for run in backtrail.runs(until=datetime.now() - timedelta(days=1))] == [old]
+    assert [run.id for run in backtrail.runs(since=date.today() - timedelta(days=1))] == [new]
+    for mistake in ({"status": "Failed"}, {"tag": "prod"}, {"limit": -1}):
+        with pytest.raises(BacktrailError, match="No run can match"):
+            backtrail.runs(**mistake)
+
+
+def test_the_command_takes_the_filters_of_the_viewer(project):
+    failed = Script().llm(system="Plan.").tool(errors=["Down"], output=None).end("failed")
+    with project.workspace() as workspace:
+        add(workspace, failed, Script().llm().end())
+    (prompt,) = project.json("stats", "--by", "prompt")
+
+    flags = [
+        "--error",
+        "Down",
+        "--health",
+        "unhealthy",
+        "--status",
+        "unsuccessful",
+        "--prompt",
+        prompt["key"],
+    ]
+
+    assert [run["id"] for run in project.json("ls", *flags)] == [failed.id]

@@ -1,14 +1,17 @@
 import json
 import random
+import time
 
 import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from backtrail.analysis.stats_runs import calls_from, calls_that, runs_against
 from backtrail.analysis.stats_slo import parse_slo
 from backtrail.errors import BacktrailError
 from backtrail.settings import Price
 from backtrail.store import tallies
+from backtrail.workspace import retention
 from tests.store.runs import DAY_S, EVERYTHING, Script, add, listed
 
 GROUPINGS = ("tool", "model", "prompt", "schema", "finding", "tag", "name", "day")
@@ -66,7 +69,8 @@ def test_the_figures_of_a_few_known_runs(reopen):
 
 
 def test_every_figure_leads_to_its_runs(workspace):
-    add(workspace, *mixed_runs())
+    served = Script(origin="fork").llm(served_from="1").tool(served_from="2").end()
+    add(workspace, *mixed_runs(), served)
 
     stats = workspace.stats(EVERYTHING, GROUPINGS)
 
@@ -79,7 +83,43 @@ def test_every_figure_leads_to_its_runs(workspace):
         1,
         1,
     ]
-    assert workspace.stats(replace(EVERYTHING, limit=2)).overall.runs == 2
+
+
+def test_each_figure_of_a_tool_and_each_objective_leads_to_its_runs(workspace):
+    _, retried, degraded, failed, _, _ = add(workspace, *mixed_runs())
+    (crashed,) = add(workspace, Script().llm(ms=10).end("crashed"))
+    stats = workspace.stats(EVERYTHING, ["tool", "model"], slos=["success>99%", "tool_errors<1%"])
+    route, mini = stats.call_groups["tool"][0], stats.call_groups["model"][0]
+
+    def runs(filters):
+        return set(listed(workspace, **filters))
+
+    assert runs(calls_that(route, "failed")) == runs(calls_that(route, "fallback")) == {degraded}
+    assert runs(calls_that(route, "retried")) == {retried, degraded}
+    assert runs(calls_from(mini, mini.duration_ms.p95, stats) | {"tool": "search"}) == {retried}
+    assert [runs(runs_against(slo, stats)) for slo in stats.slos] == [{failed, crashed}, {retried, degraded}]
+
+
+def test_a_limit_counts_exactly_the_newest_runs(workspace):
+    add(workspace, *(Script(at=int(time.time())).end() for _ in range(4)), Script(days_ago=40).end())
+    retention.prune(workspace, retention.plan(workspace))
+
+    counted = [workspace.stats(replace(EVERYTHING, limit=limit)).overall.runs for limit in (2, 10, None)]
+
+    assert counted == [2, 4, 5]
+
+
+def test_no_objective_is_judged_on_the_failures_that_pruning_kept(workspace):
+    statuses = ["ok"] * 9 + ["failed"]
+    add(workspace, *(Script(days_ago=40, tags=["prod"]).end(status) for status in statuses))
+    retention.prune(workspace, retention.plan(workspace))
+
+    whole, tagged = (
+        workspace.stats(replace(EVERYTHING, tags=t), slos=["success>80%"]) for t in ([], ["prod"])
+    )
+
+    assert (whole.slos[0].met, whole.omitted_runs) == (True, 0)
+    assert (tagged.slos[0].met, tagged.omitted_runs) == (None, 9)
 
 
 def test_served_steps_add_nothing_to_what_was_spent(reopen):
@@ -164,6 +204,7 @@ def test_drift_is_named_with_what_changed(workspace):
     [
         ("p95<2s", ("duration", "p95", "<", 2000)),
         (" P99 ＜ 1,500 ms", ("duration", "p99", "<", 1500)),
+        ("p50＜2秒", ("duration", "p50", "<", 2000)),
         ("cost<0.05", ("cost", "mean", "<", 0.05)),
         ("p95_cost <= $.5", ("cost", "p95", "<=", 0.5)),
         ("success_rate≥99.9%", ("success", "mean", ">=", 0.999)),
@@ -177,7 +218,7 @@ def test_objectives_are_read_as_people_type_them(text, read):
 
 
 @pytest.mark.parametrize(
-    "text", ["p95", "p95<2", "p97<2s", "success>99", "success.p95>0.9", "cost<5s", "cost<0,05"]
+    "text", ["p95", "p95<2", "p97<2s", "success>99", "success.p95>0.9", "cost<5s", "cost<0,050", "errors<1"]
 )
 def test_an_unclear_objective_is_refused(text):
     with pytest.raises(BacktrailError, match="Cannot read the objective"):

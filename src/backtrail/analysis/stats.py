@@ -51,6 +51,7 @@ def statistics_of(tally: Tally) -> Stats:
         errors=errors,
         exact=tally.exact,
         pruned_runs=tally.pruned_runs,
+        omitted_runs=tally.omitted_runs,
     )
 
 
@@ -106,7 +107,7 @@ def _error_stats(key: str, figures: Figures, tally: Tally) -> ErrorStats:
         kind=kind,
         name=name,
         type=error_type,
-        filter={grouping: name, "error_type": error_type},
+        filter={grouping: name, "call_kind": kind, "error_type": error_type},
         runs=_count(figures, "runs"),
         errors=errors,
         error_rate=errors / calls if calls else None,

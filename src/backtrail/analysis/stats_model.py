@@ -23,6 +23,7 @@ class Tally(msgspec.Struct, kw_only=True):
     """By dimension, such as `tool`, and then by key, such as a tool's name."""
     exact: bool = True
     pruned_runs: int = 0
+    omitted_runs: int = 0
     utc_offset_s: int = 0
 
 
@@ -128,5 +129,7 @@ class Stats(msgspec.Struct, kw_only=True):
     """Otherwise percentiles are within 1%. Counts, sums and means are always exact."""
     pruned_runs: int
     """Counted here, and no longer stored."""
+    omitted_runs: int = 0
+    """Pruned runs of the period, to which the filters cannot be applied. Failed runs outlive the others."""
     unindexed_runs: int = 0
     """Left out, or counted with earlier prices and rules, for lack of time."""

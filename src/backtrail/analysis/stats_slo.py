@@ -10,7 +10,7 @@ from backtrail.errors import BacktrailError
 
 Unit = Literal["ms", "usd", "share", "number"]
 
-_FORM = re.compile(r"([a-z][\w. -]*?) *(<=|>=|<|>) *(\$?) *(\d{1,3}(?:,\d{3})+|\d*\.?\d+) *([a-z%]*)")
+_FORM = re.compile(r"([a-z][\w. -]*?) *(<=|>=|<|>) *(\$?) *([1-9]\d{0,2}(?:,\d{3})+|\d*\.?\d+) *(%|[^\W\d]*)")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _STATISTICS = ("mean", "p50", "p95", "p99")
 _SPREADS: dict[str, tuple[str, Unit]] = {
@@ -22,7 +22,17 @@ _SPREADS: dict[str, tuple[str, Unit]] = {
 _RATES = ("success", "errors", "unhealthy", "tool_errors", "turn_limit")
 _SYNONYMS = {"latency": "duration", "avg": "mean", "median": "p50", "error": "errors", "rate": "", "usd": ""}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
-    "ms": {"ms": 1, "s": 1e3, "sec": 1e3, "m": 6e4, "min": 6e4, "h": 3.6e6},
+    "ms": {
+        "ms": 1,
+        "s": 1e3,
+        "sec": 1e3,
+        "m": 6e4,
+        "min": 6e4,
+        "h": 3.6e6,
+        "毫秒": 1,
+        "秒": 1e3,
+        "分钟": 6e4,
+    },
     "usd": {"": 1, "usd": 1},
     "share": {"": 1, "%": 0.01},
     "number": {"": 1, "k": 1e3},
@@ -59,7 +69,8 @@ def parse_slo(text: str) -> Slo:
     if form[5] not in _SUFFIXES[unit] or (form[3] and unit != "usd"):
         raise _bad(text, f"{figure} takes {' or '.join(suffix or 'no unit' for suffix in _SUFFIXES[unit])}")
     limit = round(float(form[4].replace(",", "")) * _SUFFIXES[unit][form[5]], 12)
-    if unit == "share" and limit > 1:
+    # `errors<1` would always hold, and whoever types it means one percent, or one run.
+    if unit == "share" and (limit > 1 or (limit == 1 and not form[5] and form[2].startswith("<"))):
         raise _bad(text, "write a share as 0.95 or as 95%")
     return Slo(text, figure, next(iter(statistics), "mean"), unit, form[2], limit)
 
@@ -70,8 +81,16 @@ def check(slo: Slo, stats: Stats) -> Objective:
     # A cost that leaves calls out is only a floor: it can break a ceiling, and never prove one.
     if slo.figure == "cost" and stats.overall.unpriced_steps and met == slo.comparison.startswith("<"):
         met = None
+    if stats.omitted_runs:
+        met = None
     figure = f"{slo.statistic} {slo.figure}" if slo.figure in _SPREADS else slo.figure
     return Objective(slo.text, figure.replace("_", " "), slo.unit, actual, met)
+
+
+def why_unknown(stats: Stats, objective: Objective) -> str:
+    if stats.omitted_runs:
+        return "these filters cannot count the pruned runs of this period. Add a later --since"
+    return "no run has that figure" if objective.actual is None else "some model calls have no price"
 
 
 def _actual(slo: Slo, stats: Stats) -> float | None:

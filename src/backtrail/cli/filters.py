@@ -9,11 +9,14 @@ from typing import Any, get_args
 import click
 
 from backtrail.errors import BacktrailError
+from backtrail.model.findings import Health
 from backtrail.model.moments import parse_moment
 from backtrail.model.run import Origin, RunStatus
-from backtrail.store.base import RunQuery
+from backtrail.store.base import RunQuery, StatusFilter
 
 Command = Callable[..., None]
+
+_STATUS_HELP = f"Only runs that are {', '.join(get_args(RunStatus))}, successful or unsuccessful."
 
 
 def _read_time(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -29,29 +32,20 @@ def _one_of(literal: Any) -> click.Choice[str]:
 
 _OPTIONS = (
     click.option("--name", metavar="NAME", help="Only runs with this name."),
-    click.option("--status", type=_one_of(RunStatus), help="Only runs with this status."),
+    click.option("--status", type=_one_of(StatusFilter), metavar="STATUS", help=_STATUS_HELP),
+    click.option("--health", type=_one_of(Health), help="Only runs judged so."),
+    click.option("--finding", metavar="KIND", help="Only runs with a finding of this kind, such as loop."),
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only runs with this tag. Repeatable."),
     click.option("--session", "session_id", metavar="ID", help="Only the runs of this session."),
     click.option("--user", "user_id", metavar="ID", help="Only the runs of this user."),
     click.option("--tool", metavar="NAME", help="Only runs that called this tool."),
     click.option("--model", metavar="NAME", help="Only runs that called this model."),
-    click.option("--finding", metavar="KIND", help="Only runs with a finding of this kind, such as loop."),
+    click.option("--error", "error_type", metavar="TYPE", help="Only runs with an error of this type."),
+    click.option("--prompt", "prompt_hash", metavar="HASH", help="Only runs with this system prompt."),
+    click.option("--schema", "schema_hash", metavar="HASH", help="Only runs with these tool schemas."),
     click.option("--origin", type=_one_of(Origin), help="Only runs made this way. Replays show only here."),
     click.option("--since", callback=_read_time, metavar="WHEN", help="From 2h, 7d, yesterday or a date on."),
     click.option("--until", callback=_read_time, metavar="WHEN", help="Up to this time; a day is included."),
-)
-_FIELDS = (
-    "name",
-    "status",
-    "tags",
-    "session_id",
-    "user_id",
-    "tool",
-    "model",
-    "finding",
-    "origin",
-    "since",
-    "until",
 )
 _GROUP_FIELDS = {"prompt": "prompt_hash", "name": "name", "model": "model", "session": "session_id"}
 
@@ -71,7 +65,8 @@ def run_filters(*, default_limit: int | None) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_query(*, limit: int | None, **options: Any) -> None:
-            query = RunQuery(limit=limit or None, **{field: options.pop(field) for field in _FIELDS})
+            filters = {field: options.pop(field) for field in RunQuery.__struct_fields__ if field in options}
+            query = RunQuery(limit=limit or None, **filters)
             if query.since is not None and query.until is not None and query.since > query.until:
                 raise click.UsageError("--since is later than --until, so no run can match.")
             command(query=query, **options)

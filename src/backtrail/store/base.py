@@ -12,6 +12,7 @@ from backtrail.model.events import Event, read_events
 from backtrail.model.findings import Diagnosis, Health
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Origin, Run, RunStatus, Score
+from backtrail.settings import Count
 
 
 class StoreUnavailableError(BacktrailError):
@@ -103,11 +104,16 @@ class SessionSummary(msgspec.Struct):
     cost_usd: float | None
 
 
-class RunQuery(msgspec.Struct, kw_only=True):
+StatusFilter = Literal[RunStatus, "successful", "unsuccessful"]
+CallOutcome = Literal["failed", "retried", "fallback"]
+
+
+class RunQuery(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Filters, all of which must hold. Rehearsals match only when `origin` names them."""
 
     name: str | None = None
-    status: RunStatus | None = None
+    status: StatusFilter | None = None
+    """`successful` is `ok` or `degraded`, and `unsuccessful` is `failed` or `crashed`."""
     tags: Sequence[str] = ()
     session_id: str | None = None
     user_id: str | None = None
@@ -117,8 +123,13 @@ class RunQuery(msgspec.Struct, kw_only=True):
     finding: str | None = None
     tool: str | None = None
     model: str | None = None
+    call_kind: Literal["tool", "llm"] | None = None
+    """The next three are about a call of `tool`, or else of `model`. This says which, if need be."""
+    call_outcome: CallOutcome | None = None
+    call_ms: float | None = None
+    """The least time that the call took."""
     error_type: str | None = None
-    """Of any attempt at a step, or of the run. With `tool` or `model`, it is that one's error."""
+    """Of any attempt at the call. With neither `tool` nor `model`, the run's own error counts too."""
     prompt_hash: str | None = None
     schema_hash: str | None = None
     note: str | None = None
@@ -129,8 +140,14 @@ class RunQuery(msgspec.Struct, kw_only=True):
     """Figures as statistics count them, each with the least that it may be."""
     since: float | None = None
     until: float | None = None
-    limit: int | None = 50
-    offset: int = 0
+    limit: Count | None = 50
+    offset: Count = 0
+
+    @property
+    def callee(self) -> tuple[str | None, str | None]:
+        """The kind and the name of the call that the filters are about."""
+        kind = self.call_kind or ("tool" if self.tool else "llm" if self.model else None)
+        return kind, self.tool if kind == "tool" else self.model
 
 
 def summarize(run: Run, diagnosis: Diagnosis | None = None) -> RunSummary:

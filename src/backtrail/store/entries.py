@@ -10,7 +10,7 @@ from backtrail.analysis.pricing import model_of
 from backtrail.analysis.results import failure_of
 from backtrail.jsontext import as_text, dumps
 from backtrail.model.findings import Diagnosis
-from backtrail.model.run import Run, Step, total
+from backtrail.model.run import REHEARSALS, Run, Step, total
 from backtrail.store.base import summarize
 from backtrail.store.interface import DAY_S, Label
 from backtrail.store.labels import hints_of, metadata_label, step_error_label, word_for
@@ -228,11 +228,13 @@ def _labels(
         "degrade.used": any(step.fallback for step in steps),
         "turn_limit": "turn_limit" in stops or "turn_limit" in findings,
     }
+    # As in statistics, a fork did not call what it was served. A rehearsal is served everything.
+    called = [step for step in steps if not step.served or run.origin in REHEARSALS]
     by_kind = {
         "tag": run.tags,
         "finding": findings,
-        "tool": [step.name for step in steps if step.kind == "tool"],
-        "model": [step.name for step in steps if step.kind == "llm"],
+        "tool": [step.name for step in called if step.kind == "tool"],
+        "model": [step.name for step in called if step.kind == "llm"],
         "error": [*(error.type for error in errors), run.error and str(run.error.type)],
         "commit": [str(run.attrs.get("git_commit") or "")[:12]],
         "prompt": [prompt.prompt_hash for prompt in prompts],

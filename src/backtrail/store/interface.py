@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from backtrail.errors import BacktrailError
@@ -64,6 +65,10 @@ class Store(ABC):
     Segments are the truth. All else is derived from them, and a run is *pending* until that is done.
     """
 
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Within it, this thread's queries see one state of the store, if the engine can hold one."""
+        return nullcontext()
+
     # Segments
 
     @abstractmethod
@@ -116,6 +121,10 @@ class Store(ABC):
 
         The caller checks `hints`, which are columns, and `since` itself. They may speed the search up.
         """
+
+    @abstractmethod
+    def has_step(self, condition: Sql, since: float | None) -> Sql:
+        """A condition for the runs with one of `steps` that meets `condition`."""
 
     @abstractmethod
     def sample(self, one_in: int) -> Sql:

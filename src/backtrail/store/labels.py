@@ -20,11 +20,10 @@ _KINDS = {
 
 
 def wanted_by(query: RunQuery) -> list[Label]:
-    tags = [query.tags] if isinstance(query.tags, str) else query.tags
-    labels = [Label("tag", tag) for tag in tags]
+    labels = [Label("tag", tag) for tag in query.tags]
     labels += [Label(kind, value) for field, kind in _KINDS.items() if (value := getattr(query, field))]
     labels += [metadata_label(key, value) for key, value in query.metadata.items()]
-    if query.error_type and (name := query.tool or query.model):
+    if query.error_type and (name := query.callee[1]):
         labels.append(step_error_label(name, query.error_type))
     return labels
 

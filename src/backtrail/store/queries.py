@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from backtrail.model.run import REHEARSALS, Score
 from backtrail.store.base import RunQuery, RunSummary, SessionSummary
@@ -25,6 +26,17 @@ NO_REHEARSAL = Sql(f"runs.origin NOT IN {REHEARSALS}")
 
 _LISTED_COLUMNS = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
 _RECENT_RUNS = 5000
+_STATUS_GROUPS: dict[str | None, tuple[str, str]] = {
+    "successful": ("ok", "degraded"),
+    "unsuccessful": ("failed", "crashed"),
+}
+_CALL_OUTCOMES = {
+    None: "1",
+    "failed": "steps.error_type IS NOT NULL",
+    "retried": "steps.attempts > 1",
+    "fallback": "steps.fallback",
+}
+_ORDER = "runs.time, runs.id"
 _NEWEST_FIRST = "ORDER BY runs.time DESC, runs.id DESC"
 _EVERYTHING = 2**62
 
@@ -38,14 +50,29 @@ class Listed(msgspec.Struct):
 
 def where(store: Store, query: RunQuery, words: AnyWords = ()) -> Sql:
     """The condition for the runs that `query` matches, whatever its limit."""
-    hints = hints_of(query)
+    statuses = _STATUS_GROUPS.get(query.status)
+    hints = hints_of(replace(query, status=None) if statuses else query)
     conditions = [Sql(f"runs.{column} = ?", [value]) for column, value in hints]
+    if statuses:
+        conditions.append(Sql(f"runs.status IN {statuses}"))
+    if query.call_outcome or query.call_ms is not None:
+        conditions.append(_has_call(store, query))
     given = {"runs.name = ?": query.name, "runs.time >= ?": query.since, "runs.time < ?": query.until}
     given |= {f"{RUN_FIGURES[name]} >= ?": least for name, least in query.at_least.items()}
     conditions += [Sql(text, [value]) for text, value in given.items() if value is not None]
     if query.origin is None:
         conditions.append(NO_REHEARSAL)
     return all_of([*store.narrow(wanted_by(query), hints, words, query.since), *conditions])
+
+
+def within_limit(store: Store, query: RunQuery) -> Sql:
+    """The condition for the newest runs that `query` matches, as many as its limit."""
+    condition = where(store, query)
+    if query.limit and (last := newest(store, _ORDER, replace(query, offset=query.limit - 1, limit=1))):
+        ((time, run_id),) = last
+        newer = Sql("runs.time >= ? AND (runs.time > ? OR runs.id >= ?)", [time, time, run_id])
+        return all_of([condition, newer])
+    return condition
 
 
 def select(
@@ -61,9 +88,7 @@ def newest(store: Store, columns: str, query: RunQuery, words: AnyWords = ()) ->
     page = f"{_NEWEST_FIRST} LIMIT {limit} OFFSET {min(int(query.offset), _EVERYTHING)}"
     # A common filter fills its page from the latest runs, and a rare one is quick to look up in all.
     if query.offset + limit <= _RECENT_RUNS and (since := _start_of_recent(store, query)):
-        recent = select(
-            store, columns, where(store, msgspec.structs.replace(query, since=since), words), page
-        )
+        recent = select(store, columns, where(store, replace(query, since=since), words), page)
         if len(recent) == limit:
             return recent
     return select(store, columns, where(store, query, words), page)
@@ -110,7 +135,7 @@ def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[
 def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
     """The sessions of the matching runs, the last active first. The limit counts sessions."""
     wanted = None if query.limit is None else query.offset + query.limit
-    page = msgspec.structs.replace(query, offset=0, limit=wanted and 4 * wanted)
+    page = replace(query, offset=0, limit=wanted and 4 * wanted)
     while True:
         latest = newest(store, "runs.session_id", page)
         found = list(dict.fromkeys(session for (session,) in latest if session is not None))
@@ -130,6 +155,14 @@ def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
 def children_of(store: Store, run_ids: Collection[str]) -> list[str]:
     """The forks, replays and trials that were made from these runs."""
     return [run_id for (run_id,) in select(store, "runs.id", store.among("runs.parent_run_id", run_ids))]
+
+
+def _has_call(store: Store, query: RunQuery) -> Sql:
+    kind, name = query.callee
+    given = {"steps.kind = ?": kind, "steps.name = ?": name, "steps.duration_ms >= ?": query.call_ms}
+    conditions = [Sql(text, [value]) for text, value in given.items() if value is not None]
+    wanted = all_of([Sql(f"NOT steps.served AND {_CALL_OUTCOMES[query.call_outcome]}"), *conditions])
+    return store.has_step(wanted, query.since)
 
 
 def _as_listed(row: tuple[Any, ...]) -> Listed:

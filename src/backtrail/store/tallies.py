@@ -8,12 +8,12 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from backtrail.analysis.stats_model import Figures, Tally
 from backtrail.store.base import RunQuery
 from backtrail.store.interface import DAY_S, Sql, Store, all_of
-from backtrail.store.queries import NO_REHEARSAL, RUN_FIGURES, count, select, where
+from backtrail.store.queries import NO_REHEARSAL, RUN_FIGURES, count, select, where, within_limit
 
 EXACT_UP_TO_RUNS = 5000
 """Beyond this many runs, percentiles are within 1% of the exact ones."""
@@ -126,14 +126,18 @@ def lasting_cells(store: Store, runs: Sql) -> list[Cell]:
 
 def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
     """The figures of the matching runs, and of pruned ones if the query filters only by name and time."""
-    condition = where(store, query)
+    condition = within_limit(store, query)
     exact = count(store, condition, EXACT_UP_TO_RUNS + 1) <= EXACT_UP_TO_RUNS
     result = Tally(exact=exact, utc_offset_s=store.utc_offset_s())
+    days, edges = _whole_days(store, query, result.utc_offset_s)
+    pruned_runs = 0 if query.limit else _count_pruned(store, days)
     scanned, kept = [condition], {}
-    if query == RunQuery(name=query.name, since=query.since, until=query.until, limit=query.limit):
-        days, edges = _whole_days(store, query, result.utc_offset_s)
-        if store.rows(f"SELECT 1 FROM history AS runs WHERE {days.text} LIMIT 1", days.params):
-            kept["history"], result.exact = days, False
+    plain = RunQuery(name=query.name, since=query.since, until=query.until, limit=None)
+    if replace(query, tags=tuple(query.tags)) != plain:
+        result.omitted_runs = pruned_runs
+    else:
+        if pruned_runs:
+            kept["history"], result.exact, result.pruned_runs = days, False, pruned_runs
         if not exact:
             current, others = store.tallied()
             kept["tallies"] = all_of([days, current])
@@ -147,11 +151,14 @@ def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
         for part in scanned:
             _add(groups, (row[1:] for row in _scan(store, measure, "''", part, exact=exact)), exact=exact)
         for table, wanted in kept.items():
-            cells = _kept(store, table, dimension, measure, wanted)
-            _add(groups, cells, exact=False)
-            if (table, dimension) == ("history", "all"):
-                result.pruned_runs = int(sum(amount for _, metric, _, amount in cells if metric == "runs"))
+            _add(groups, _kept(store, table, dimension, measure, wanted), exact=False)
     return result
+
+
+def _count_pruned(store: Store, days: Sql) -> int:
+    totals = "history AS runs WHERE dimension = 'all' AND metric = 'runs'"
+    sql = f"SELECT sum(amount) FROM {totals} AND {days.text}"
+    return int(store.rows(sql, days.params)[0][0] or 0)
 
 
 def _whole_days(store: Store, query: RunQuery, utc_offset_s: int) -> tuple[Sql, list[Sql]]:
@@ -165,11 +172,11 @@ def _whole_days(store: Store, query: RunQuery, utc_offset_s: int) -> tuple[Sql, 
         first = math.ceil((query.since + utc_offset_s) / DAY_S)
         conditions.append(Sql("runs.day >= ?", [first]))
         after = min(first * DAY_S - utc_offset_s, math.inf if query.until is None else query.until)
-        edges.append(msgspec.structs.replace(query, until=after))
+        edges.append(replace(query, until=after))
     if query.until is not None:
         last = math.floor((query.until + utc_offset_s) / DAY_S)
         conditions.append(Sql("runs.day < ?", [last]))
-        edges.append(msgspec.structs.replace(query, since=max(last * DAY_S - utc_offset_s, after or 0)))
+        edges.append(replace(query, since=max(last * DAY_S - utc_offset_s, after or 0)))
     return all_of(conditions), [where(store, edge) for edge in edges]
 
 

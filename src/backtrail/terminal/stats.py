@@ -166,7 +166,12 @@ def _notes(stats: Stats, by: str | None) -> Iterator[str]:
     if unpriced := stats.overall.unpriced_steps:
         yield f"Costs leave out {count(unpriced, 'unpriced model call')}. The `prices` setting adds a model."
     if stats.pruned_runs:
-        yield f"This counts {count(stats.pruned_runs, 'pruned run')}."
+        yield f"This counts {count(stats.pruned_runs, 'pruned run')}{', but under no tag' * (by == 'tag')}."
+    if stats.omitted_runs:
+        yield (
+            f"These filters cannot count the {count(stats.omitted_runs, 'pruned run')} of this period, so "
+            "rates lean to the failed runs, which are kept. Add a later --since."
+        )
     if not stats.exact:
         yield "Percentiles are within 1%."
 

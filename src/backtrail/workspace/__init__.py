@@ -123,11 +123,11 @@ class Workspace:
         """The id of the stored run that a prefix, `last` or `last~N` names."""
         return self._open().lookup.resolve(ref)
 
-    def diagnose(self, run: Run) -> Diagnosis:
+    def diagnose(self, run: Run, language: str = "en") -> Diagnosis:
         """The run's findings, judged against the earlier runs of the same agent."""
         from backtrail.analysis.diagnosis import diagnose
 
-        return diagnose(run, self.settings, self.indexer.usual(run) if run.started_at else None)
+        return diagnose(run, self.settings, self.indexer.usual(run) if run.started_at else None, language)
 
     def recorded_here(self, run: Run) -> bool:
         """Whether this data folder's own journals hold every event of `run`, annotations aside.

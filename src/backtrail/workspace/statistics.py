@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from backtrail.analysis.stats import dimensions_for, statistics_of
 from backtrail.analysis.stats_drift import Point, find_drift
 from backtrail.analysis.stats_model import Grouping, Stats
@@ -25,26 +23,25 @@ _POINT_COLUMNS = (
 def statistics(
     store: Store, query: RunQuery, by: Collection[Grouping], slos: Sequence[Slo], drift: bool
 ) -> Stats:
-    if query.limit and (
-        oldest := queries.newest(store, "runs.time", replace(query, offset=query.limit - 1, limit=1))
-    ):
-        query = replace(query, since=oldest[0][0])
-    query = replace(query, limit=None, offset=0)
     groupings = dict.fromkeys(by)
     if any(slo.needs_tools for slo in slos):
         groupings["tool"] = None
-    stats = statistics_of(tally(store, query, dimensions_for(groupings)))
+    # Otherwise a run that is pruned meanwhile could count twice: as itself, and in the daily figures.
+    with store.snapshot():
+        stats = statistics_of(tally(store, query, dimensions_for(groupings)))
+        if drift:
+            points = _sample(store, query, stats.overall.runs - stats.pruned_runs)
+            stats.drift = find_drift(points, partial(_count_labels, store))
     stats.slos = [check(slo, stats) for slo in slos]
-    if drift:
-        points = _sample(store, query, stats.overall.runs - stats.pruned_runs)
-        stats.drift = find_drift(points, partial(_count_labels, store))
     return stats
 
 
 def _sample(store: Store, query: RunQuery, runs: int) -> list[Point]:
     # A fork is an experiment, and says nothing of how its agent has changed.
     timed = Sql("runs.started_at IS NOT NULL AND runs.origin != 'fork' AND runs.status != 'running'")
-    condition = all_of([store.sample(runs // _DRIFT_SAMPLE_RUNS + 1), queries.where(store, query), timed])
+    condition = all_of(
+        [store.sample(runs // _DRIFT_SAMPLE_RUNS + 1), queries.within_limit(store, query), timed]
+    )
     return [Point(*row) for row in queries.select(store, _POINT_COLUMNS, condition)]
 
 

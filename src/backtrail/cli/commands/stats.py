@@ -5,7 +5,7 @@ import click
 from msgspec import to_builtins
 
 from backtrail.analysis.stats_model import Grouping
-from backtrail.analysis.stats_slo import parse_slo
+from backtrail.analysis.stats_slo import parse_slo, why_unknown
 from backtrail.cli.common import json_option, open_workspace, print_json, say
 from backtrail.cli.filters import run_filters
 from backtrail.cli.housekeeping import showing
@@ -58,6 +58,5 @@ def command(query: RunQuery, by: Grouping | None, slos: tuple[str, ...], as_json
     if slos and (broken := [objective.slo for objective in stats.slos if objective.met is False]):
         say(f"broken: {', '.join(broken)}")
         sys.exit(1)
-    if slos and (unknown := [objective.slo for objective in stats.slos if objective.met is None]):
-        why = "some model calls have no price" if stats.overall.unpriced_steps else "no run has that figure"
-        raise NoVerdictError(f"Cannot check {', '.join(unknown)}: {why}.")
+    if slos and (unknown := [objective for objective in stats.slos if objective.met is None]):
+        raise NoVerdictError(" ".join(f"Cannot check {o.slo}: {why_unknown(stats, o)}." for o in unknown))

@@ -119,6 +119,10 @@ class ClickHouseStore(Store):
             conditions.append(Sql(f"(runs.time, runs.id) IN ({found})", [since or 0]))
         return conditions
 
+    def has_step(self, condition: Sql, since: float | None) -> Sql:
+        found = f"SELECT runs.id FROM {self.source('steps')} WHERE runs.time >= ? AND {condition.text}"
+        return Sql(f"runs.id IN ({found})", [since or 0, *condition.params])
+
     def sample(self, one_in: int) -> Sql:
         return Sql("cityHash64(runs.time) % ? = 0", [one_in])
 

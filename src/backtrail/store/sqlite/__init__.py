@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,9 @@ _SPARSE = 10
 class SqliteStore(Store):
     def __init__(self, home: Path) -> None:
         self._db = Database(home / "store.db")
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        return self._db.read()
 
     def append(self, segments: Sequence[Stored]) -> None:
         if not segments:
@@ -115,6 +118,10 @@ class SqliteStore(Store):
                 params.append(since)
             conditions.insert(0, Sql(f"runs.key IN ({found})", params))
         return conditions
+
+    def has_step(self, condition: Sql, since: float | None) -> Sql:
+        steps = "steps_of AS steps WHERE steps.run = runs.key"
+        return Sql(f"EXISTS (SELECT 1 FROM {steps} AND {condition.text})", condition.params)
 
     def sample(self, one_in: int) -> Sql:
         # Keys count up, and a plain stride could fall in step with agents that take turns.
