@@ -12,7 +12,7 @@ from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step
 from backtrail.policies.fault_specs import KINDS, SPOILERS, is_kind
 from backtrail.policies.injection import GARBAGE
-from backtrail.replay.chaos_child import FALLBACK_EVENT, OUTAGE
+from backtrail.replay.directors.chaos import FALLBACK_EVENT, OUTAGE
 from backtrail.replay.plan import Plan
 from backtrail.replay.rerun import Rerun, Rerunner
 from backtrail.replay.tape import cut_tape

@@ -14,7 +14,7 @@ import msgspec
 from backtrail.capture.unfit import Unfit
 from backtrail.record.process import Process
 from backtrail.record.randomness import follow_states
-from backtrail.replay.director import ReplayDirector, Session
+from backtrail.replay.directors.replay import ReplayDirector, Session
 from backtrail.replay.halting import Stopped
 from backtrail.replay.isolation import Isolation
 from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders
@@ -52,7 +52,7 @@ def directing(
     """Serve the calls of every run that `process` joins, and keep the program off the network."""
     ledger = session.plan.fork and session.plan.fork.ledger
     if session.plan.fork:
-        from backtrail.replay.fork_director import ForkDirector
+        from backtrail.replay.directors.fork import ForkDirector
 
         director: ReplayDirector = ForkDirector(session, session.plan.fork)
     else:
@@ -65,7 +65,7 @@ def directing(
         report=director.note_effect,
     )
     if session.plan.trial:
-        from backtrail.replay.chaos_child import join_trial
+        from backtrail.replay.directors.chaos import join_trial
 
         join_trial(process, session.plan.trial, director)
     follow_states(session.tape.events)

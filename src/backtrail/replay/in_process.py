@@ -20,7 +20,7 @@ from backtrail.record.recorder import RunAddress
 from backtrail.record.runs import end_run, start_run
 from backtrail.record.stdin import recorded_stdin
 from backtrail.replay.child import directing, is_stop
-from backtrail.replay.director import Session
+from backtrail.replay.directors.replay import Session
 from backtrail.replay.entry import prepare_call
 from backtrail.replay.keys import dummy_keys
 from backtrail.replay.plan import Plan

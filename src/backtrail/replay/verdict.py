@@ -14,8 +14,7 @@ from backtrail.replay.difference import Difference, first_difference
 from backtrail.replay.halting import STOP_EVENT, Stop
 from backtrail.replay.rerun import Rerun
 from backtrail.replay.tape import Take, ancestors, cut_tape, redaction_of
-from backtrail.replay.uuids import FreshUuids
-from backtrail.replay.volatile import Bindings, Forgiven
+from backtrail.replay.volatile import Bindings, Forgiven, FreshUuids
 
 _EXIT_CODES = {"faithful": 0, "diverged": 1, "refused": 3}
 

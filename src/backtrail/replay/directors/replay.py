@@ -14,19 +14,18 @@ from backtrail.model.events import Event, as_body
 from backtrail.record.context import scope_var
 from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
-from backtrail.replay import outcomes
-from backtrail.replay.bare_tools import BareTools
 from backtrail.replay.difference import first_difference
-from backtrail.replay.finishing import MAX_WAIT_S, FinishingOrder
+from backtrail.replay.directors import outcomes
+from backtrail.replay.directors.bare_tools import BareTools
+from backtrail.replay.directors.matching import Match, Matcher
+from backtrail.replay.directors.outcomes import MAX_WAIT_S, FinishingOrder
+from backtrail.replay.directors.requests import LiveRequests, Request
 from backtrail.replay.halting import STOP_EVENT, Stop, Stopped
 from backtrail.replay.isolation import Isolation
 from backtrail.replay.live_values import LiveValues, ask_for_value
-from backtrail.replay.matching import Match, Matcher
 from backtrail.replay.plan import Plan, is_named
-from backtrail.replay.requests import LiveRequests, Request
 from backtrail.replay.tape import Take, Tape
-from backtrail.replay.uuids import FreshUuids
-from backtrail.replay.volatile import Bindings
+from backtrail.replay.volatile import Bindings, FreshUuids
 
 _CANCEL_GRACE_S = 2.0
 

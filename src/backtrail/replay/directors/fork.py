@@ -9,20 +9,20 @@ from backtrail.jsontext import as_text, dumps, loads
 from backtrail.model.wire import Frame, WireResponse
 from backtrail.record.seam import Call, Directive
 from backtrail.redact import find_stand_ins
-from backtrail.replay.director import ReplayDirector, Session
-from backtrail.replay.editing import (
+from backtrail.replay.directors.editing import (
     RequestEditor,
     offers_hosted_tool,
     protocol_of,
     replaced_outcome,
     requested_tools,
 )
+from backtrail.replay.directors.matching import Match
+from backtrail.replay.directors.replay import ReplayDirector, Session
+from backtrail.replay.directors.requests import Request
 from backtrail.replay.halting import Stop
 from backtrail.replay.ledger import Ledger, price_of
 from backtrail.replay.live_values import ask_for_value
-from backtrail.replay.matching import Match
 from backtrail.replay.plan import Fork
-from backtrail.replay.requests import Request
 from backtrail.replay.tape import Take
 
 

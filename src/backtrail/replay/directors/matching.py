@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from backtrail.replay.requests import Piece, RecordedRequests, Request
+from backtrail.replay.directors.requests import Piece, RecordedRequests, Request
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.volatile import Bindings, Forgiven
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from backtrail.policies.injection import inject
 from backtrail.record.process import Process
 from backtrail.record.seam import Call, Directive, Director
-from backtrail.replay.chaos_clock import VirtualClock
-from backtrail.replay.director import ReplayDirector
+from backtrail.replay.directors.clock import VirtualClock
+from backtrail.replay.directors.outcomes import relive
+from backtrail.replay.directors.replay import ReplayDirector
 from backtrail.replay.halting import Stop
-from backtrail.replay.outcomes import relive
 from backtrail.replay.tape import Take
 
 OUTAGE = "outage"

@@ -13,7 +13,7 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from backtrail.replay.native import guard_clients, without_uvloop
+from backtrail.replay.isolation.native import guard_clients, without_uvloop
 from backtrail.replay.swapping import swapped
 
 _WRITING = os.O_WRONLY | os.O_RDWR
