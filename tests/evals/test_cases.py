@@ -4,12 +4,14 @@ from backtrail.errors import BacktrailError
 from backtrail.evals.cases import read_cases
 from backtrail.evals.matching import equals, holds
 
+BILLION_LAUGHS = "k0: &k0 [ha]\n" + "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(40))
+
 
 @pytest.fixture
 def read(tmp_path):
-    def read(name, text):
+    def read(name, text, *encoding):
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_cases(tmp_path / name)
+        return read_cases(tmp_path / name, *encoding)
 
     return read
 
@@ -41,6 +43,31 @@ def test_files_as_people_save_them(read, name, text):
     assert (case.input, case.expected, case.tags) == ("Bond, James", "007", ["spy", "uk"])
 
 
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
+def test_another_encoding_is_read_if_it_is_named(read, encoding):
+    [case] = read(
+        "a.txt", "序号\t用例编号\t题目\t正确答案\r\n1\tA\t你好\t再见\r\n".encode(encoding), encoding
+    )
+    assert (case.id, case.input, case.expected) == ("1", "你好", "再见")
+
+
+@pytest.mark.parametrize("typed", ["1500", "1,500", "1.500", "1\xa0500", "1'500", "1500.0", "1.5E+03"])
+def test_a_count_in_any_country(read, typed):
+    assert read("a.csv", f"input;max_tokens\na;{typed}")[0].max_tokens == 1500
+
+
+def test_a_case_with_a_list_of_its_own_is_one_case(read):
+    [case] = read("a.jsonl", '{"question": "translate", "examples": [{"input": "a"}, {"input": "b"}]}')
+    assert case.input == "translate"
+
+
+def test_a_file_that_is_too_large_is_not_read(tmp_path):
+    with (tmp_path / "a.csv").open("wb") as file:
+        file.truncate(256 * 2**20 + 1)
+    with pytest.raises(BacktrailError, match="larger than 256 MB"):
+        read_cases(tmp_path / "a.csv")
+
+
 def test_yaml_keeps_what_was_typed(read):
     [case] = read("a.yaml", "- input: [no, 12:30, 2027-01-04, 3.10, 1_000, 0x1F, 12, 1.5, true]")
     assert case.input == ["no", "12:30", "2027-01-04", "3.10", "1_000", "0x1F", 12, 1.5, True]
@@ -58,7 +85,15 @@ def test_yaml_keeps_what_was_typed(read):
         ("a.csv", "input,max_cost\na,cheap\n", "line 2: `max_cost` is 'cheap'"),
         ("a.csv", "a,b\n1,2\n", "no header row"),
         ("a.csv", "input,expected\n", "holds no cases"),
-        ("a.csv", "输入,期望\n你好,1".encode("gbk"), "not in UTF-8"),
+        ("a.csv", "输入,期望\n你好,1".encode("gbk"), "--encoding"),
+        ("a.csv", "input,max_cost\na,NaN\n", "line 2: `max_cost` is 'NaN'"),
+        ("a.csv", "input,expected\na,2.02701E+17\n", "line 2: a spreadsheet has rounded"),
+        ("a.et", "", "is a workbook"),
+        ("a.yaml", "- input: a\n- input: {{question}}\n", "line 2: not valid YAML: a key is not text"),
+        ("a.yaml", "- input: a\n- input: \x00\n", "line 2: not valid YAML"),
+        ("a.yaml", "- input: !!int many\n", "does not fit its tag"),
+        ("a.yaml", "- input: " + "[" * 1000, "nested too deeply"),
+        ("a.yaml", BILLION_LAUGHS, "more than 5,000,000 values"),
         ("a.jsonl", '{"input": 1}\n\n{"input": oops}\n', "line 3: not valid JSON"),
         ("a.jsonl", '{"input": 1, "input": 2}', "input is given twice"),
         ("a.jsonl", '{"input": ' + "[" * 100_000, "nested too deeply"),
@@ -91,6 +126,10 @@ def test_a_mistake_is_named(read, name, text, said):
         ("New York", ["in new\nyork!"], ["New Yorker"]),
         ("12 kg", ["12 kg"], ["112 kg", "0.12 kg"]),
         ("gpt-4", ["GPT-4.", "用gpt-4吧"], ["gpt-4o"]),
+        ("2027/1/4", ["on 2027-01-04T09:00", "是2027年1月4日。"], ["2027-01-14", "2027/4/1", "2027-01-045"]),
+        ("1月4日", ["2027年1月4日"], ["11月4日"]),
+        ("1.234,5", ["1234.5", "1.234,5 €"], ["1.234"]),
+        ("3.78E+03", ["3780"], ["3.78"]),
         ("B", ["(B)"], ["B2"]),
         ("50%", ["50 %", "40%-50%", "50.0%"], ["-50%", "150%"]),
         ("$1,200", ["$1,200.00", "$1200"], ["$1,200.05", "$1,200,000", "-$1,200"]),

@@ -230,6 +230,8 @@ def test_the_other_checks(project):
     cases = {
         "close": {"input": "2 + 1 is about 3.01", "expected": 3, "tolerance": "1%"},
         "far": {"input": "3.1", "expected": 3, "tolerance": 0.05},
+        "comma": {"input": "12.6", "expected": "12,5", "tolerance": "1,5 %"},
+        "none": {"input": "a", "expected": "b", "check": "none"},
         "exact": {"input": "a b", "expected": "a", "check": "exact"},
         "regex": {"input": "AB-12", "regex": r"^[A-Z]+-\d+$"},
         "shape": {"input": '{"a": 1}', "schema": {"required": ["a"]}},
@@ -238,7 +240,13 @@ def test_the_other_checks(project):
     }
     write_cases(project, *({"id": id, **case} for id, case in cases.items()))
     trials = trials_of(evaluate(project, "echo", "--check", "own:short"))
-    assert [id for id, trial in trials.items() if trial["passed"]] == ["close", "regex", "shape"]
+    assert [id for id, trial in trials.items() if trial["passed"]] == [
+        "close",
+        "comma",
+        "none",
+        "regex",
+        "shape",
+    ]
     assert "AssertionError: long" in trials["own"]["reason"]
 
 
@@ -269,6 +277,10 @@ def test_gates_and_baselines(project):
     with project.workspace() as workspace:
         bad, again, good = list_evaluations(workspace)
         assert (baseline_of(workspace, bad), baseline_of(workspace, again)) == (again, good)
+
+    project.write("other.csv", "input,expected\nx,x")
+    project.cli("eval", "other.csv", "--agent", "agent:echo")
+    assert evaluate(project, "echo", "--baseline", "last")["comparison"]["baseline"] == "bad"
 
     write_cases(project, {"input": "new", "expected": "new"}, *cases)
     elsewhere = broken | {"BACKTRAIL_HOME": str(project.path / "ci")}
@@ -305,6 +317,7 @@ def test_cases_from_stored_runs(project):
     [
         ({"input": "x", "regex": "("}, (), "line 1: missing )"),
         ({"input": "x", "check": "os:abort"}, (), "there is no check os:abort"),
+        ({"input": "x", "solution": 1}, (), "If the answers are under solution"),
         ({"input": "x"}, ("--csv", "cases.jsonl"), "would overwrite"),
         ({"input": "x"}, ("--baseline", "agent.py"), "is not a report"),
     ],

@@ -5,19 +5,23 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from backtrail.errors import BacktrailError
 
 MAX_FILE_MB = 256
-_MAX_YAML_VALUES = 5_000_000
-"""Aliases let a small file spell an enormous value."""
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".et", ".ods", ".numbers")
 _LIST_NAMES = ("cases", "tests", "examples", "samples", "data", "用例")
 _SEPARATORS = ",;\t|，；"
 _HEADER_WITHIN_ROWS = 50
 _TOKEN = re.compile(r"[^\s,:\ufeff]")
+
+IsInput = Callable[[str], bool]
+"""Whether a column or a key has one of the names of `input`."""
 
 
 class Row(NamedTuple):
@@ -32,28 +36,34 @@ class Mistake(BacktrailError):
         super().__init__(f"line {line}: {problem}")
 
 
+@lru_cache(maxsize=1024)
 def plain_name(name: object) -> str:
     """`Expected Output`, `expectedOutput` and full-width `ｅｘｐｅｃｔｅｄ－ｏｕｔｐｕｔ` as one."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
-def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> list[Row]:
+def read_rows(path: Path, encoding: str, is_input: IsInput) -> list[Row]:
     if path.stat().st_size > MAX_FILE_MB * 2**20:
         raise BacktrailError(f"is larger than {MAX_FILE_MB} MB. Split it.")
-    if (suffix := path.suffix.lower()) in (".xlsx", ".xls", ".ods", ".numbers"):
+    if (suffix := path.suffix.lower()) in _WORKBOOKS:
         raise BacktrailError('is a workbook. Save it as "CSV UTF-8".')
     try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise BacktrailError('is not in UTF-8. Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
+        text = path.read_text(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise BacktrailError(
+            f'is not in {encoding}. Save it as "CSV UTF-8", or name its --encoding. Excel and WPS write gbk '
+            "in Simplified Chinese, cp950 in Traditional, cp1252 in English, and utf-16 as Unicode Text."
+        ) from None
+    except LookupError:
+        raise BacktrailError(f"cannot be read as {encoding}, which is no encoding.") from None
     if suffix in (".yaml", ".yml"):
-        return _yaml_rows(text)
+        return list(_yaml_rows(text, is_input))
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".csv" and re.match(r"\s*[\[{]", text)):
-        return list(_json_rows(text))
-    return list(_csv_rows(text, is_header))
+        return list(_json_rows(text, is_input))
+    return list(_csv_rows(text, is_input))
 
 
-def _json_rows(text: str) -> Iterator[Row]:
+def _json_rows(text: str, is_input: IsInput) -> Iterator[Row]:
     """One value after another, which covers a JSON file and JSON Lines alike."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     offset, line, in_list = 0, 1, False
@@ -63,8 +73,12 @@ def _json_rows(text: str) -> Iterator[Row]:
             offset, in_list = start + 1, not in_list
             continue
         value, offset = _json_value(decoder, text, start, line)
-        name = None if in_list else _listed(value)
-        yield from _inner_rows(name, text, start, line) if name else [Row(line, value)]
+        if not in_list and (name := _listed(value, is_input)):
+            begin, end = _span_of(name, text, start)
+            above = line + text.count("\n", start, begin) - 1
+            yield from (Row(above + row.line, row.fields) for row in _json_rows(text[begin:end], is_input))
+        else:
+            yield Row(line, value)
         line += text.count("\n", start, offset)
     if in_list:
         raise Mistake(line, "the list is never closed. The file may be cut short.")
@@ -88,37 +102,39 @@ def _json_value(decoder: json.JSONDecoder, text: str, start: int, line: int) -> 
         raise Mistake(line, f"{error}.") from None
 
 
-def _inner_rows(name: str, text: str, start: int, line: int) -> Iterator[Row]:
-    """The rows of the list under the key `name`, in the object at `start`."""
+def _span_of(name: str, text: str, start: int) -> tuple[int, int]:
+    """Where the value under the key `name` is, in the object at `start`."""
     decoder, offset = json.JSONDecoder(), start + 1
     while True:
         key, offset = decoder.raw_decode(text, _after_gap(text, offset))
         begin = _after_gap(text, offset)
         offset = decoder.raw_decode(text, begin)[1]
         if key == name:
-            above = line + text.count("\n", start, begin) - 1
-            return (Row(above + row.line, row.fields) for row in _json_rows(text[begin:offset]))
+            return begin, offset
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise ValueError(f"{next(name for name in names if names.count(name) > 1)} is given twice")
+        raise ValueError(f"{_repeated(name for name, _ in pairs)} is given twice")
     return fields
 
 
-def _listed(value: Any) -> str | None:
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, times in Counter(names).items() if times > 1), None)
+
+
+def _listed(value: Any, is_input: IsInput) -> str | None:
     """The key under which a whole file's object lists its cases."""
-    if not isinstance(value, dict) or any(plain_name(key) == "input" for key in value):
+    if not isinstance(value, dict) or any(map(is_input, value)):
         return None
     lists = (key for key, item in value.items() if isinstance(item, list) and plain_name(key) in _LIST_NAMES)
     return next(lists, None)
 
 
-def _csv_rows(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row]:
+def _csv_rows(text: str, is_input: IsInput) -> Iterator[Row]:
     csv.field_size_limit(MAX_FILE_MB * 2**20)
     lines = io.StringIO(text).readlines()
-    above, separator, header = _find_header(lines, is_header)
+    above, separator, header = _find_header(lines, is_input)
     reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     line = above + 2
     try:
@@ -136,39 +152,32 @@ def _csv_rows(text: str, is_header: Callable[[list[str]], bool]) -> Iterator[Row
         raise Mistake(line, f"a quotation mark is unbalanced ({error}).") from None
 
 
-def _find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], is_input: IsInput) -> tuple[int, str, list[str]]:
     """The first line that names an input column, under the separator that gives it the most columns."""
     for index, line in enumerate(lines[:_HEADER_WITHIN_ROWS]):
         splits = (
             (mark, [cell.strip() for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))])
             for mark in _SEPARATORS
         )
-        if found := [(mark, cells) for mark, cells in splits if is_header(cells)]:
+        if found := [(mark, cells) for mark, cells in splits if any(map(is_input, cells))]:
             separator, header = max(found, key=lambda split: len(split[1]))
-            if repeated := [name for name in header if name and header.count(name) > 1]:
-                raise Mistake(index + 1, f"two columns are named {repeated[0]}.")
+            if repeated := _repeated(filter(None, header)):
+                raise Mistake(index + 1, f"two columns are named {repeated}.")
             return index, separator, header
     first = next((line.strip() for line in lines if line.strip()), "")
     raise BacktrailError(f"has no header row with an `input` column. It starts: {first[:80]!r}")
 
 
-def _yaml_rows(text: str) -> list[Row]:
-    import yaml
+def _yaml_rows(text: str, is_input: IsInput) -> Iterator[Row]:
+    from backtrail.evals.case_yaml import InvalidYaml, documents
 
-    from backtrail.evals.case_yaml import documents
-
-    rows: list[Row] = []
     try:
-        for line, value, item_lines in documents(text, _MAX_YAML_VALUES):
-            name = _listed(value)
-            items = value if isinstance(value, list) else value[name] if name else None
-            if items is not None:
-                rows += map(Row, item_lines[name], items)
+        for line, value, item_lines in documents(text):
+            if isinstance(value, list):
+                yield from map(Row, item_lines[None], value)
+            elif name := _listed(value, is_input):
+                yield from map(Row, item_lines[name], value[name])
             elif value is not None:
-                rows.append(Row(line, value))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Mistake(line, f"not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise BacktrailError(f"is not valid YAML: {error}") from None
-    return rows
+                yield Row(line, value)
+    except InvalidYaml as error:
+        raise Mistake(error.line, f"not valid YAML: {error}.") from None

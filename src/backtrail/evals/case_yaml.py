@@ -9,8 +9,17 @@ from typing import Any, ClassVar
 
 import yaml
 
+MAX_VALUES = 5_000_000
+"""Aliases let a small file spell an enormous value."""
+
 _Lines = dict[str | None, list[int]]
 """The line of each item of the document's own list (under `None`), or of the list under a key."""
+
+
+class InvalidYaml(Exception):
+    def __init__(self, line: int, problem: object) -> None:
+        super().__init__(problem)
+        self.line = line
 
 
 class _Loader(yaml.SafeLoader):
@@ -19,9 +28,14 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
+            if not isinstance(key, yaml.ScalarNode):
+                # Most likely a template, as in `input: {{question}}`.
+                raise InvalidYaml(
+                    _line_of(key), 'a key is not text. Put "quotes" round text that starts with {'
+                )
+            if key.value in seen:
+                raise InvalidYaml(_line_of(key), f"{key.value} is given twice")
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -36,25 +50,37 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def documents(text: str, max_values: int) -> Iterator[tuple[int, Any, _Lines]]:
+def documents(text: str) -> Iterator[tuple[int, Any, _Lines]]:
     """Each document's line and value, and the lines of its lists' items."""
-    loader = _Loader(text)
-    while loader.check_node():
-        node = loader.get_node()
-        assert node is not None
-        if _size(node, {}) > max_values:
-            raise yaml.YAMLError(f"its aliases spell more than {max_values:,} values")
-        value = loader.construct_document(node)
-        lists = [(key.value, item) for key, item in node.value] if isinstance(value, dict) else [(None, node)]
-        yield (
-            node.start_mark.line + 1,
-            value,
-            {
-                name: [item.start_mark.line + 1 for item in items.value]
-                for name, items in lists
-                if isinstance(items, yaml.SequenceNode)
-            },
-        )
+    line = 1
+    try:
+        loader = _Loader(text)
+        while loader.check_node() and (node := loader.get_node()):
+            line = _line_of(node)
+            if _size(node, {}) > MAX_VALUES:
+                raise InvalidYaml(line, f"its aliases spell more than {MAX_VALUES:,} values")
+            yield line, loader.construct_document(node), _item_lines(node)
+    except yaml.MarkedYAMLError as error:
+        raise InvalidYaml(
+            error.problem_mark.line + 1 if error.problem_mark else line, error.problem
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise InvalidYaml(text.count("\n", 0, error.position) + 1, error.reason) from None
+    except RecursionError:
+        raise InvalidYaml(line, "the value is nested too deeply") from None
+    except (LookupError, ValueError, AttributeError) as error:
+        raise InvalidYaml(line, f"a value does not fit its tag ({error})") from None
+
+
+def _item_lines(node: yaml.Node) -> _Lines:
+    is_mapping = isinstance(node, yaml.MappingNode)
+    values = {key.value: value for key, value in node.value} if is_mapping else {None: node}
+    lists = {name: value for name, value in values.items() if isinstance(value, yaml.SequenceNode)}
+    return {name: list(map(_line_of, items.value)) for name, items in lists.items()}
+
+
+def _line_of(node: yaml.Node) -> int:
+    return node.start_mark.line + 1
 
 
 def _size(node: yaml.Node, known: dict[int, int]) -> int:

@@ -1,9 +1,11 @@
 """Cases: what the agent is given, and what is asked of it."""
 
 import difflib
+import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,9 +48,11 @@ class Case(msgspec.Struct, kw_only=True):
 
 
 _OTHER_NAMES = {
-    "input": "inputs question prompt query task 输入 輸入 问题 問題 提问 提問",
-    "id": "caseid name 编号 編號 序号 序號 名称 名稱",
+    "input": "inputs question prompt query task userinput 输入 輸入 问题 問題 提问 提問 题目 題目 "
+    "用户输入 用戶輸入 用户问题 用戶問題 测试输入 測試輸入",
+    "id": "caseid name 编号 編號 序号 序號 用例编号 用例編號 名称 名稱",
     "expected": "expectedoutput expectedanswer expectedresult expect answer target ideal reference "
+    "referenceanswer correctanswer gold goldanswer 正确答案 正確答案 期望回答 预期回答 預期回答 "
     "groundtruth output 期望 期望输出 期望輸出 期望结果 期望結果 期望答案 预期 預期 预期输出 預期輸出 "
     "预期结果 預期結果 答案 标准答案 標準答案 参考答案 參考答案 输出 輸出",
     "tags": "tag 标签 標籤",
@@ -70,11 +74,13 @@ _FIELDS = {
 }
 _WEAK_NAMES = ("name", "名称", "名稱", "output", "输出", "輸出")
 """Beside any other name for their field, these are the user's own columns."""
+_ROUNDED = re.compile(r"[1-9][.,][0-9]{1,5}E\+1[1-9]")
+"""How a spreadsheet saves a long number, such as that of an order."""
 
 
-def read_cases(path: Path) -> list[Case]:
+def read_cases(path: Path, encoding: str = "UTF-8") -> list[Case]:
     try:
-        rows = read_rows(path, lambda cells: any(_FIELDS.get(plain_name(cell)) == "input" for cell in cells))
+        rows = read_rows(path, encoding, lambda name: _FIELDS.get(plain_name(name)) == "input")
         cases = [_case(row, path.name) for row in rows]
         _check_ids(rows, cases)
     except BacktrailError as error:
@@ -84,16 +90,25 @@ def read_cases(path: Path) -> list[Case]:
     return cases
 
 
-def is_export(path: Path) -> bool:
-    """Whether a file holds recorded runs, as `backtrail export` writes them."""
+def holds_cases(source: str) -> bool:
+    """Whether `source` is a file of cases, as against a name for recorded runs."""
     from backtrail.formats.recordings import is_header
 
+    path = Path(source)
+    if not os.path.exists(source):
+        if path.suffix and ":" not in source.removeprefix(path.drive):
+            raise BacktrailError(f"There is no file {source}.")
+        return False
+    if not path.is_file():
+        # A pipe could not be read again by the process that takes over from one that died.
+        raise BacktrailError(f"{source} is a folder or a pipe. Name a file of cases.")
     with path.open("rb") as file:
-        return is_header(file.readline(1000))
+        return not is_header(file.readline(1000))
 
 
-def cases_of_runs(runs: Iterable[Run], left_out: list[str]) -> Iterator[Case]:
-    """Each run's input, and its answer if it succeeded. Why any run gives no case is added to `left_out`."""
+def cases_of_runs(runs: Iterable[Run], say: Callable[[str], None]) -> list[Case]:
+    """Each run's input, and its answer if it succeeded."""
+    cases, left_out = [], []
     for run in runs:
         place = f"run {short_id(run.id)}"
         if run.attrs.get("content", "full") != "full" or run.input is None:
@@ -104,7 +119,14 @@ def cases_of_runs(runs: Iterable[Run], left_out: list[str]) -> Iterator[Case]:
             succeeded = run.status == "ok" and all(score.value is not False for score in run.scores)
             is_usable = succeeded and run.answer != "" and not find_stand_ins(as_text(run.answer))
             expected = run.answer if is_usable else None
-            yield Case(id=short_id(run.id), input=run.input, expected=expected, tags=run.tags, place=place)
+            cases.append(
+                Case(id=short_id(run.id), input=run.input, expected=expected, tags=run.tags, place=place)
+            )
+    if left_out:
+        say(f"Left out {left_out[0]}" + f", and {len(left_out) - 1} more" * (len(left_out) > 1) + ".")
+    if not cases:
+        raise BacktrailError("No run was found that can be a case.")
+    return cases
 
 
 def _case(row: Row, file_name: str) -> Case:
@@ -120,6 +142,8 @@ def _case(row: Row, file_name: str) -> Case:
                 fields[field] = _read(field, value, row.from_cells)
         if "input" not in fields:
             raise ValueError("the case has no `input`")
+        if row.from_cells and "tolerance" not in fields:
+            _check_not_rounded(fields["input"], fields.get("expected"))
         dumps(fields)
         return msgspec.convert(fields, Case, strict=False)
     except (ValueError, TypeError, RecursionError) as error:
@@ -135,6 +159,8 @@ def _fields_named(names: tuple[str, ...]) -> list[str | None]:
         claims = [index for index, name in enumerate(plain) if _FIELDS.get(name) == field]
         own = [index for index in claims if plain[index] == plain_name(field)]
         claims = own or [index for index in claims if plain[index] not in _WEAK_NAMES] or claims
+        if field == "id":
+            del claims[1:]
         if len(claims) > 1:
             raise ValueError(f"both {names[claims[0]]} and {names[claims[1]]} could be `{field}`. Rename one")
         for index in claims:
@@ -171,14 +197,24 @@ def _names(value: Any) -> list[str]:
 
 def _limit(field: str, text: str) -> float:
     plain = unicodedata.normalize("NFKC", text).strip("$ ")
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", plain) and field in ("max_steps", "max_tokens"):
-        plain = plain.replace(",", "")
+    # Of a count, 1.500 can only be fifteen hundred. Of an amount, 1,500 could be either.
+    if field in ("max_steps", "max_tokens") and re.fullmatch(r"[1-9]\d{0,2}([,.' ]\d{3})+", plain):
+        plain = re.sub(r"\D", "", plain)
     elif not re.fullmatch(r"[1-9]\d{0,2},\d{3}", plain):
         plain = plain.replace(",", ".")
-    try:
-        return float(plain)
-    except ValueError:
-        raise ValueError(f"`{field}` is {text!r}. Write a plain number, such as 1500 or 0.05") from None
+    with suppress(ValueError):
+        if (limit := float(plain)) >= 0:
+            return limit
+    raise ValueError(f"`{field}` is {text!r}. Write a plain number, such as 1500 or 0.05")
+
+
+def _check_not_rounded(*cells: Any) -> None:
+    for cell in cells:
+        if isinstance(cell, str) and _ROUNDED.fullmatch(cell):
+            raise ValueError(
+                f"a spreadsheet has rounded a long number to {cell}. Format the column as Text and type it "
+                "again, or give the case a tolerance"
+            )
 
 
 def _check_ids(rows: list[Row], cases: list[Case]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +16,7 @@ from backtrail.evals.model import FailureClass
 from backtrail.jsontext import as_text, loads, loads_or_text
 from backtrail.model.run import Run
 
-COMPARISONS = ("contains", "exact", "number", "regex", "schema", "judge")
+COMPARISONS = ("contains", "exact", "number", "regex", "schema", "judge", "none")
 _BUDGETS: dict[str, tuple[str, Callable[["Attempt"], float | None]]] = {
     "max_steps": ("steps", lambda attempt: len(attempt.run.steps)),
     "max_tokens": ("tokens", lambda attempt: _tokens(attempt.run)),
@@ -99,7 +99,8 @@ def _of_answer(case: Case, rules: Rules, own: dict[str, OwnCheck]) -> Iterator[t
             raise ValueError("the case needs a model judge. Name one with --judge MODEL")
         yield "judge", partial(own["judge"], case)
     if case.expected is not None:
-        yield from ((name, _comparing(name, case.expected, tolerance)) for name in named if name != "judge")
+        comparisons = (name for name in named if name not in ("judge", "none"))
+        yield from ((name, _comparing(name, case.expected, tolerance)) for name in comparisons)
     if case.regex:
         yield "pattern", _comparing("regex", case.regex, None)
     if (schema := rules.schema if case.schema is None else case.schema) is not None:
@@ -150,7 +151,7 @@ def _number(expected: Decimal, margin: Decimal, attempt: Attempt) -> Miss | None
 
 
 def _one_number(value: Any, what: str) -> Decimal:
-    if len(numbers := list(matching.numbers_in(as_text(value)))) != 1:
+    if len(numbers := list(matching.numbers_in(matching.with_decimal_point(as_text(value))))) != 1:
         raise ValueError(f"{what} is not one number, written as in 1234.5")
     return numbers[0]
 
@@ -158,8 +159,9 @@ def _one_number(value: Any, what: str) -> Decimal:
 def _margin(expected: Decimal, tolerance: str | None) -> Decimal:
     if tolerance is None:
         return abs(expected) * Decimal("1e-9")
-    margin = abs(_one_number(re.sub(r"^0,", "0.", tolerance), "the tolerance"))
-    return abs(expected) * margin / 100 if tolerance.rstrip().endswith(("%", "％")) else margin
+    amount = tolerance.rstrip("%％ ")
+    margin = abs(_one_number(amount, "the tolerance"))
+    return margin if amount == tolerance.rstrip() else abs(expected) * margin / 100
 
 
 def _regex(pattern: re.Pattern[str], attempt: Attempt) -> Miss | None:
@@ -168,24 +170,20 @@ def _regex(pattern: re.Pattern[str], attempt: Attempt) -> Miss | None:
     return Miss("The pattern {} does not match {}", (pattern.pattern, attempt.data))
 
 
-_validators: dict[str, Any] = {}
-
-
+@cache
 def _validator(text: str) -> Any:
-    if text not in _validators:
-        from jsonschema import SchemaError, validators
-        from referencing import Registry
+    from jsonschema import SchemaError, validators
+    from referencing import Registry
 
-        if not isinstance(schema := loads_or_text(text), dict):
-            raise ValueError("the schema is not a JSON object")
-        kind = validators.validator_for(schema)
-        try:
-            kind.check_schema(schema)
-        except SchemaError as error:
-            raise ValueError(f"the schema is not valid: {error.message}") from None
-        # With a registry of its own, a `$ref` to an address is never fetched.
-        _validators[text] = kind(schema, registry=Registry())
-    return _validators[text]
+    if not isinstance(schema := loads_or_text(text), dict):
+        raise ValueError("the schema is not a JSON object")
+    kind = validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"the schema is not valid: {error.message}") from None
+    # With a registry of its own, a `$ref` to an address is never fetched.
+    return kind(schema, registry=Registry())
 
 
 def _schema(validator: Any, attempt: Attempt) -> Miss | None:

@@ -19,8 +19,6 @@ _TICK_S = 0.02
 
 class Crew:
     def __init__(self, bench: Bench, on_trial: Callable[[Prepared, Trial], None]) -> None:
-        self.left_threads = False
-        """The thread of an agent or of a check may still be running."""
         self._bench = bench
         self._on_trial = on_trial
         self._waiting: deque[tuple[Prepared, int]] = deque()
@@ -33,14 +31,15 @@ class Crew:
     def run(self, trials: Iterable[tuple[Prepared, int]], jobs: int, timeout_s: float) -> None:
         """Each trial is a case and its number. A check's `BacktrailError`, or Ctrl-C, stops them all."""
         self._waiting.extend(trials)
-        self._unfinished, workers = len(self._waiting), 1
+        self._unfinished, workers, cpu_s = len(self._waiting), 1, time.process_time()
         self._add_worker()
         try:
             while self._unfinished and not self._over.wait(_TICK_S):
                 with self._lock:
                     ages = {trial: time.monotonic() - trial.started for trial in self._running}
-                # Threads only slow an agent that never waits, so the rest start once a trial is seen to.
-                if workers < jobs and any(age > _TICK_S / 2 for age in ages.values()):
+                busy_s, cpu_s = time.process_time() - cpu_s, time.process_time()
+                # Threads only slow an instant agent, so the rest start once it is seen to wait or be slow.
+                if workers < jobs and (busy_s < _TICK_S / 4 or max(ages.values(), default=0) > _TICK_S / 2):
                     for _ in range(min(jobs - workers, len(self._waiting))):
                         self._add_worker()
                     workers = jobs
@@ -80,7 +79,8 @@ class Crew:
     def _finish(self, running: RunningTrial, trial: Trial) -> None:
         with self._lock:
             self._running.discard(running)
-            self.left_threads |= trial.failure == "timeout"
+            if trial.failure == "timeout":
+                self._leave_thread()
             self._on_trial(running.prepared, trial)
             self._unfinished -= 1
             if not self._unfinished:
@@ -98,6 +98,10 @@ class Crew:
         with self._lock:
             self._over.set()
             for running in self._running:
-                self.left_threads = True
+                self._leave_thread()
                 if running.give_up():
                     running.interrupt()
+
+    def _leave_thread(self) -> None:
+        if self._bench.worker:
+            self._bench.worker.left_threads = True

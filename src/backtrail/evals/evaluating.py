@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,14 +23,14 @@ from backtrail.evals.grading import preview
 from backtrail.evals.history import list_evaluations, load_baseline
 from backtrail.evals.model import CaseResult, Evaluation, Heading, Trial
 from backtrail.evals.own_checks import own_checks
-from backtrail.evals.resuming import Bookmark, Note, Resume
-from backtrail.evals.subject import Subject, project_sources
+from backtrail.evals.resuming import Bookmark, Note
+from backtrail.evals.subject import Subject
 from backtrail.evals.supervision import Worker
 from backtrail.evals.trial import Bench, Prepared, fail_dead_trial
 from backtrail.jsontext import canonical, loads
 from backtrail.model.formatting import count, percent
 from backtrail.policies.fault_specs import parse_faults
-from backtrail.record import process
+from backtrail.record import environment, process
 from backtrail.record.content import Content
 from backtrail.record.context import using
 from backtrail.record.ids import new_run_id
@@ -85,19 +86,15 @@ class Evaluator:
         ]
         for case in cases:
             self._subject.arguments(case)
-        self._crews: list[Crew] = []
-
-    @property
-    def left_threads(self) -> bool:
-        """Whether an agent's thread may still be running, which would hold up an ordinary exit."""
-        return any(crew.left_threads for crew in self._crews)
+        self._review_checks()
 
     def run(
         self,
         *,
         jobs: int,
-        resume: Resume = "if unchanged",
+        resume: bool | None = None,
         baseline: str | None = None,
+        min_pass_rate: float | None = None,
         progress: Progress = lambda _: nullcontext(lambda: None),
     ) -> Evaluation:
         """`baseline` names a stored evaluation or a saved report."""
@@ -110,15 +107,14 @@ class Evaluator:
                 for prepared in self._prepared
                 if (prepared.result.position, number) not in done
             ]
-            setup = self._setup
             bench = Bench(
                 heading=heading,
                 subject=self._subject,
                 process=self._process,
                 workspace=self._workspace,
                 loop=SharedLoop(),
-                faults=setup.faults,
-                seed=setup.seed,
+                faults=self._faults,
+                seed=self._setup.seed,
                 checks_may_block=self._has_own_checks,
                 fault_targets=set(),
                 worker=self._worker,
@@ -138,6 +134,7 @@ class Evaluator:
             heading, (msgspec.structs.replace(r, trials=finished[r.position]) for r in results)
         )
         evaluation.comparison = compare(before, evaluation) if before else None
+        evaluation.missed_gates = list(_missed_gates(evaluation, min_pass_rate))
         return evaluation
 
     def _run_trials(
@@ -156,35 +153,43 @@ class Evaluator:
             keep(case, fail_dead_trial(bench, case, number, runs[case.result.position, number]))
         for trials, at_once in ((suspects, 1), (others, jobs)):
             if trials:
-                self._crews.append(crew := Crew(bench, keep))
-                crew.run(trials, at_once, self._setup.timeout_s)
+                Crew(bench, keep).run(trials, at_once, self._setup.timeout_s)
 
-    def _review(self, baseline: Evaluation | None) -> None:
-        unchecked = [prepared.case for prepared in self._prepared if not prepared.checks]
-        if unchecked and not self._before_death:
-            self._say(
-                f"Nothing is expected of {count(len(unchecked), 'case')} (first: {unchecked[0].place}), "
-                "so any answer passes there."
+    def _review_checks(self) -> None:
+        unchecked = [case for case, _, checks in self._prepared if not (checks or case.check == ["none"])]
+        if not unchecked or "none" in self._setup.rules.checks or self._before_death:
+            return
+        unknown = dict.fromkeys(name for case in unchecked for name in case.extra)
+        if unknown and len(unchecked) == len(self._prepared):
+            raise BacktrailError(
+                f"No case has a field named `expected`, so any answer would pass. If the answers are under "
+                f"{' or '.join(list(unknown)[:5])}, rename that. To look only for crashes, add --check none."
             )
-        if baseline:
-            known = {case.identity for case in baseline.results}
-            if not any(prepared.result.identity in known for prepared in self._prepared):
-                raise BacktrailError(
-                    f"The baseline {baseline.name} has none of these cases. "
-                    "They are paired by id, or else by input."
-                )
+        self._say(
+            f"Nothing is expected of {count(len(unchecked), 'case')} (first: {unchecked[0].place}), "
+            "so any answer passes there."
+        )
+
+    def _review_baseline(self, baseline: Evaluation) -> None:
+        known = {case.identity for case in baseline.results}
+        if not any(prepared.result.identity in known for prepared in self._prepared):
+            raise BacktrailError(
+                f"The baseline {baseline.name} has none of these cases. "
+                "They are paired by id, or else by input."
+            )
 
     def _begin(
-        self, bookmark: Bookmark, resume: Resume, baseline_ref: str | None
+        self, bookmark: Bookmark, resume: bool | None, baseline_ref: str | None
     ) -> tuple[Heading, dict[int, list[Trial]], Evaluation | None]:
         """The heading, the trials that are already finished by their cases' positions, and the baseline."""
         setup, redact = self._setup, self._content.redactor.text
+        sources = sorted(Path(file) for file in environment.own_files() if file.endswith(".py"))
         note = Note(
             evaluation=f"ev-{new_run_id()[:8]}",
             cases=self._hash(
                 [msgspec.structs.replace(prepared.case, place="") for prepared in self._prepared]
             ),
-            code=self._hash([path.read_text("utf-8", "replace") for path in project_sources()]),
+            code=self._hash([path.read_text("utf-8", "replace") for path in sources if path.is_file()]),
         )
         if self._before_death:
             unfinished: str | None = self._before_death[0].evaluation
@@ -192,10 +197,10 @@ class Evaluator:
             self._say("A trial ended the whole process. The evaluation goes on in a new one.")
         else:
             unfinished = bookmark.unfinished(note, resume, self._say)
-        baseline = (
-            load_baseline(self._workspace, baseline_ref, other_than=unfinished) if baseline_ref else None
-        )
-        self._review(baseline)
+        baseline, source = None, redact(setup.source)
+        if baseline_ref:
+            baseline = load_baseline(self._workspace, baseline_ref, source=source, other_than=unfinished)
+            self._review_baseline(baseline)
         earlier = (
             next(iter(list_evaluations(self._workspace, evaluation=unfinished)), None) if unfinished else None
         )
@@ -210,7 +215,7 @@ class Evaluator:
             id=note.evaluation,
             name=redact(setup.name or note.evaluation),
             agent=redact(setup.agent),
-            source=redact(setup.source),
+            source=source,
             started_at=earlier.started_at if earlier else time.time(),
             cases=len(self._prepared),
             repeat=setup.repeat,
@@ -223,15 +228,15 @@ class Evaluator:
         return xxh3_64_hexdigest(self._content.redactor.json(canonical(value)))
 
 
-def apply_gates(evaluation: Evaluation, min_pass_rate: float | None) -> None:
+def _missed_gates(evaluation: Evaluation, min_pass_rate: float | None) -> Iterator[str]:
     # A mean of thirds may fall a rounding error short of the rate that it equals.
     if min_pass_rate is not None and evaluation.pass_rate < min_pass_rate - 1e-9:
-        evaluation.missed_gates.append(
+        yield (
             f"The pass rate is {percent(evaluation.pass_rate)}, "
             f"under the minimum of {percent(min_pass_rate)}."
         )
     if (change := evaluation.comparison) and change.verdict == "regression":
-        evaluation.missed_gates.append(
+        yield (
             f"The pass rate fell from {percent(change.before)} in {change.baseline} "
             f"to {percent(change.after)}, which is beyond noise."
         )

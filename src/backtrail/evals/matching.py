@@ -14,7 +14,13 @@ _NUMBER = re.compile(
     r"(?P<digits>(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)*|(?<![.)\u3400-\u9fff])\.[0-9]+)"
     r"(?P<exponent>[eE][-+]?[0-9]{1,3}(?![0-9A-Za-z]))?"
 )
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?(e[-+][0-9]{2})?")
+_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|([1-9][0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),([0-9]{1,2}|[0-9]{4,}))")
+_DATE = re.compile(r"(?<![0-9])([0-9]{4}) ?[-/年] ?([0-9]{1,2}) ?[-/月] ?([0-9]{1,2})(?![0-9]) ?[日号號]?")
+"""With the year first, the one order that cannot be misread. A spreadsheet saves 2027-01-04 as 2027/1/4."""
+_AMOUNT = re.compile(r"[$¥€£]?[0-9]")
+_NAME_END = re.compile(r"[a-z][0-9._-]*(?<![._-])\Z")
+_SPACE_AFTER_COMMA = re.compile(r"(?<![0-9]), |, (?![0-9])")
 _MORE_DIGITS = re.compile(r"[.,]?[0-9]")
 _SPELLING = re.compile(r"(?<=[0-9])(?:,(?=[0-9]{3}(?![0-9]))|\.0+(?!\.?[0-9])| (?=%))")
 """What does not change a number: the commas of thousands, zero cents, a space before the per cent sign."""
@@ -25,9 +31,16 @@ _FENCE = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 def normal(text: str) -> str:
     """Full-width forms as plain ones, and any run of white space as one space."""
-    # The full-width comma parts a list, where the plain one may group thousands.
-    text = unicodedata.normalize("NFKC", text.replace("，", ", ")).translate(_PLAIN_MARKS)
-    return re.sub(r"(?<![0-9]), |, (?![0-9])", ",", " ".join(text.split()))
+    if not text.isascii():
+        # The full-width comma parts a list, where the plain one may group thousands.
+        text = unicodedata.normalize("NFKC", text.replace("，", ", ")).translate(_PLAIN_MARKS)
+    text = " ".join(text.split())
+    return _SPACE_AFTER_COMMA.sub(",", text) if ", " in text else text
+
+
+def with_decimal_point(text: str) -> str:
+    """A number such as 1.234,5 as 1234.5. Other text, 1,234 included, is left as it is."""
+    return text.replace(".", "").replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
 
 
 def contains(answer: str, expected: str) -> bool:
@@ -35,16 +48,25 @@ def contains(answer: str, expected: str) -> bool:
     answer, expected = normal(answer).casefold(), normal(expected).casefold()
     if _PLAIN_NUMBER.fullmatch(expected):
         return Decimal(expected.replace(",", "")) in numbers_in(answer, codes=False)
-    answer, expected = _SPELLING.sub("", answer), _SPELLING.sub("", expected)
-    is_amount = re.match(r"[$¥€£]?[0-9]", expected)
-    is_name = re.search(r"[a-z][0-9._-]*(?<![._-])\Z", expected)
+    if day := _DATE.fullmatch(expected):
+        return _numbers_of(day) in map(_numbers_of, _DATE.finditer(answer))
+    if (pointed := with_decimal_point(expected)) != expected and contains(answer, pointed):
+        return True
+    return _has_whole(_SPELLING.sub("", answer), _SPELLING.sub("", expected))
+
+
+def _numbers_of(day: re.Match[str]) -> tuple[int, ...]:
+    return tuple(map(int, day.groups()))
+
+
+def _has_whole(answer: str, expected: str) -> bool:
     start = answer.find(expected)
     while start >= 0 and expected:
         end = start + len(expected)
         before, after = answer[max(start - 2, 0) : start][::-1], answer[end : end + 2]
-        is_negated = is_amount and _SIGN_BACKWARDS.match(before)
+        is_negated = _SIGN_BACKWARDS.match(before) and _AMOUNT.match(expected)
         # "gpt-4" is not in "gpt-4o", nor "A" in "A1".
-        is_longer_name = is_name and re.match(r"[a-z0-9]", after)
+        is_longer_name = after[:1].isascii() and after[:1].isalnum() and _NAME_END.search(expected)
         if not (
             is_negated or is_longer_name or _runs_on(expected[0], before) or _runs_on(expected[-1], after)
         ):

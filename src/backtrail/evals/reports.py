@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import msgspec
 
+from backtrail.errors import BacktrailError
 from backtrail.evals.model import CaseResult, Evaluation, Trial
 from backtrail.jsontext import dumps
 from backtrail.model.spreadsheet import write_csv
@@ -14,11 +15,30 @@ from backtrail.model.spreadsheet import write_csv
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def write_json(evaluation: Evaluation, path: Path) -> None:
+def report_writer(source: str, **files: Path | None) -> Callable[[Evaluation], None]:
+    """What writes the `report`, `junit` and `csv` files. They are checked now, before anything is spent."""
+    writers = {"report": _write_json, "junit": _write_junit, "csv": _write_table}
+    kinds: dict[Path, str] = {}
+    for kind, file in files.items():
+        if file is None:
+            continue
+        if (path := file.resolve()) in (*kinds, Path(source).resolve()):
+            raise BacktrailError(f"--{kind} {file} would overwrite the cases or another report.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        kinds[path] = kind
+
+    def write(evaluation: Evaluation) -> None:
+        for path, kind in kinds.items():
+            writers[kind](evaluation, path)
+
+    return write
+
+
+def _write_json(evaluation: Evaluation, path: Path) -> None:
     path.write_bytes(msgspec.json.format(dumps(evaluation)) + b"\n")
 
 
-def write_table(evaluation: Evaluation, path: Path) -> None:
+def _write_table(evaluation: Evaluation, path: Path) -> None:
     """One row for each trial."""
     columns = ("passed", "failure", "step", "reason", "duration_ms", "cost_usd", "run")
     rows = (
@@ -30,7 +50,7 @@ def write_table(evaluation: Evaluation, path: Path) -> None:
         write_csv(file, [["case", "input", "tags", "trial", *columns], *rows])
 
 
-def write_junit(evaluation: Evaluation, path: Path) -> None:
+def _write_junit(evaluation: Evaluation, path: Path) -> None:
     """One test for each trial. A crash is an error, and any other class a failure."""
     errors = evaluation.failures.get("crash", 0)
     totals = {
@@ -48,13 +68,6 @@ def write_junit(evaluation: Evaluation, path: Path) -> None:
             _add_trial(suite, evaluation, case, trial)
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
-
-
-WRITERS: dict[str, Callable[[Evaluation, Path], None]] = {
-    "report": write_json,
-    "junit": write_junit,
-    "csv": write_table,
-}
 
 
 def _add_trial(suite: Element, evaluation: Evaluation, case: CaseResult, trial: Trial) -> None:

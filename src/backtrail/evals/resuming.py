@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 
@@ -12,8 +12,6 @@ from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
 from backtrail.locks import try_lock
 from backtrail.settings import make_home
-
-Resume = Literal["if unchanged", "always", "never"]
 
 
 class Note(msgspec.Struct, kw_only=True):
@@ -47,18 +45,18 @@ class Bookmark:
             with suppress(OSError):
                 self._path.unlink()
 
-    def unfinished(self, now: Note, resume: Resume, say: Callable[[str], None]) -> str | None:
-        """The id of the evaluation to go on with."""
-        if (left := self._read()) is None or resume == "never":
+    def unfinished(self, now: Note, resume: bool | None, say: Callable[[str], None]) -> str | None:
+        """The id of the evaluation to go on with. Unless `resume` says so, its code must be the same."""
+        if (left := self._read()) is None or resume is False:
             return None
         if left.cases != now.cases:
-            if resume == "always":
+            if resume:
                 raise BacktrailError(f"The cases have changed, so {left.evaluation} cannot be resumed.")
             say(
                 f"The cases have changed since {left.evaluation} was interrupted, "
                 "so this is a new evaluation."
             )
-        elif left.code != now.code and resume != "always":
+        elif left.code != now.code and not resume:
             say(
                 f"The code has changed since {left.evaluation} was interrupted, so this is a new evaluation. "
                 "(--resume keeps finished trials across a change of code.)"

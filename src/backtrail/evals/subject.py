@@ -17,7 +17,6 @@ from backtrail.record.drivers import Args, Kwargs
 class Subject:
     def __init__(self, name: str) -> None:
         """`name` is `MODULE:FUNCTION` or `FILE.py:FUNCTION`. The function may also be an `Agent`."""
-        self.name = name
         module, _, path = name.rpartition(":")
         if not (module and path):
             raise BacktrailError(f"{name} is not of the form MODULE:FUNCTION, as in agent:answer.")
@@ -27,12 +26,10 @@ class Subject:
         function, path = _load(module, path)
         self.function = as_agent(function)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        self.run_name = path.removesuffix(".run")
-        self.entry = {
-            "module": module,
-            "function": path,
-            "file": getattr(sys.modules[module], "__file__", None),
-        }
+        self._name = path.removesuffix(".run")
+        entry = {"module": module, "function": path, "file": getattr(sys.modules[module], "__file__", None)}
+        self.labels: dict[str, Any] = {"name": self._name, "entry": entry, "cwd": os.getcwd()}
+        """What a trial's run needs to be replayed."""
         self._signature = inspect.signature(function)
         self._fits: dict[tuple[str, ...] | None, bool] = {}
 
@@ -43,7 +40,7 @@ class Subject:
         if self._takes(None):
             return (case.input,), {}
         raise BacktrailError(
-            f"{case.place}: the input does not fit {self.run_name}({', '.join(self._signature.parameters)}). "
+            f"{case.place}: the input does not fit {self._name}({', '.join(self._signature.parameters)}). "
             "Make it an object with a key for each parameter."
         )
 
@@ -65,17 +62,6 @@ def answer_in(result: Any) -> Any:
 def streamed(items: list[Any]) -> Any:
     """An agent that yields text has streamed one answer."""
     return "".join(items) if all(isinstance(item, str) for item in items) else items
-
-
-def project_sources() -> list[Path]:
-    """The Python files in the working folder that have been imported, installed packages aside."""
-    here = os.path.join(os.getcwd(), "")
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    own = {file for file in files if isinstance(file, str) and file.startswith(here) and file.endswith(".py")}
-    libraries = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
-    return sorted(
-        Path(file) for file in own if "site-packages" not in file and not file.startswith(libraries)
-    )
 
 
 def _load(module: str, path: str) -> tuple[Callable[..., Any], str]:

@@ -4,6 +4,7 @@ The command starts itself again as a worker, which logs each trial that it begin
 the next one reads from the log which trials were under way.
 """
 
+import atexit
 import os
 import shutil
 import signal
@@ -11,11 +12,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 from backtrail.errors import BacktrailError
 from backtrail.locks import is_locked, try_lock
@@ -26,6 +27,7 @@ _ALIVE = "alive"
 _LOG = "begun"
 """Removed by a worker that ends of its own accord."""
 _POLL_S = 0.05
+_HANDLERS_S = 2
 
 
 class Begun(NamedTuple):
@@ -78,6 +80,8 @@ class Worker:
         rows = map(str.split, (self._folder / _LOG).read_text("ascii").splitlines())
         self.before_death = [Begun(row[0], row[1], int(row[2]), int(row[3])) for row in rows]
         """The trials that the previous worker began, finished or not."""
+        self.left_threads = False
+        """The thread of an agent or of a check may still be running, which would hold up an ordinary exit."""
         self._log = (self._folder / _LOG).open("wb", buffering=0)
 
     def __enter__(self) -> Self:
@@ -91,7 +95,7 @@ class Worker:
         (self._folder / _LOG).unlink()
 
     def begin(self, trial: Begun) -> None:
-        self._log.write(" ".join(map(str, trial)).encode() + b"\n")
+        self._log.write("{} {} {} {}\n".format(*trial).encode())
 
     def _end_with_supervisor(self) -> None:
         with suppress(FileNotFoundError):
@@ -99,6 +103,29 @@ class Worker:
                 time.sleep(_POLL_S)
         shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(1)
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Standard output is the report's, so what the agent and its child processes print goes beside it."""
+    ours = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(ours, 1)
+        os.close(ours)
+
+
+def exit_at_once(code: int) -> NoReturn:
+    """An ordinary exit would wait for the threads and pools of a trial that hangs."""
+    sys.stdout.flush()
+    # Exit handlers send the last runs on, but one of them may wait for the same threads.
+    handlers = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
+    handlers.start()
+    handlers.join(_HANDLERS_S)
+    os._exit(code)
 
 
 def _interrupt_once(*_: object) -> None:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import os
 import random
 import sys
 import threading
@@ -25,11 +24,11 @@ from backtrail.evals.subject import Subject, answer_in, streamed
 from backtrail.evals.supervision import Begun, Worker
 from backtrail.model.events import CallKind, read_events
 from backtrail.model.run import Run
-from backtrail.record import environment, randomness
+from backtrail.policies.fault_specs import Fault
 from backtrail.record.context import using
 from backtrail.record.journal import MAIN
 from backtrail.record.process import Process
-from backtrail.record.runs import note_end
+from backtrail.record.runs import note_agent_end, note_end
 from backtrail.record.seam import Call, Director
 from backtrail.workspace import Workspace
 
@@ -49,7 +48,7 @@ class Bench(NamedTuple):
     process: Process
     workspace: Workspace
     loop: SharedLoop
-    faults: Sequence[str]
+    faults: Sequence[Fault]
     seed: int
     checks_may_block: bool
     fault_targets: set[tuple[CallKind, str]]
@@ -80,13 +79,12 @@ class RunningTrial(Director):
         self._abandoned = False
         self._cancel: Callable[[], object] | None = None
         self._random_state = random.getstate()
-        subject, labels = bench.subject, {"evaluation": bench.heading.id}
-        self._recorder = bench.process.start_run(
-            {"name": subject.run_name, "origin": "eval", "entry": subject.entry, "cwd": os.getcwd()}
-            | ({"tags": prepared.result.tags} if prepared.result.tags else {})
-            | ({"faults": bench.faults} if bench.faults else {})
-            | {"metadata": labels}
-        )
+        labels = {"origin": "eval", "metadata": {"evaluation": bench.heading.id}, **bench.subject.labels}
+        if prepared.result.tags:
+            labels["tags"] = prepared.result.tags
+        if bench.faults:
+            labels["faults"] = bench.heading.faults
+        self._recorder = bench.process.start_run(labels)
         self._recorder.directors[:0] = [self, *self._fault_directors()]
         if bench.worker:
             run_id = self._recorder.address.run_id
@@ -148,11 +146,11 @@ class RunningTrial(Director):
     def _fault_directors(self) -> list[Director]:
         if not self._bench.faults:
             return []
-        from backtrail.policies.faults import FaultDirector, parse_faults
+        from backtrail.policies.faults import FaultDirector
 
         # Each trial meets faults of its own, and the same ones in every evaluation with this seed.
         seed = xxh32_intdigest(f"{self._bench.seed} {self.prepared.result.identity} {self.number}".encode())
-        return [FaultDirector(parse_faults(self._bench.faults), seed)]
+        return [FaultDirector(self._bench.faults, seed)]
 
     def _call(self) -> Any:
         subject, case = self._bench.subject, self.prepared.case
@@ -164,11 +162,9 @@ class RunningTrial(Director):
 
     def _conclude(self, ending: Ending) -> Trial:
         answer, error = answer_in(ending.result), ending.error
-        recorder, duration_ms = self._recorder, round((time.monotonic() - self.started) * 1000, 3)
+        duration_ms = round((time.monotonic() - self.started) * 1000, 3)
         try:
-            if random.getstate() != self._random_state:
-                randomness.keep_state(recorder, self._random_state)
-            note_end(recorder, error, **environment.versions())
+            note_agent_end(self._recorder, error, self._random_state)
             with using(False):
                 return self._grade(Attempt(answer, duration_ms, self._read_run), error)
         finally:
@@ -202,6 +198,8 @@ class RunningTrial(Director):
     def _read_run(self) -> Run:
         workspace, run_id = self._bench.workspace, self._recorder.address.run_id
         if _may_have_children():
+            # All of them, or each trial would list the journals of every trial before it.
+            workspace.fold()
             return workspace.get(run_id)
         # The journal is still locked, so no reader has removed it. Reading it spares a durable commit.
         journal = self._recorder.settings.home_path / "journal" / f"{run_id}.{MAIN}.jsonl"
@@ -210,7 +208,10 @@ class RunningTrial(Director):
     def _close(self) -> None:
         self._recorder.close()
         # A thread cannot be killed. While its run counts as open, its calls come to `direct` and are refused.
-        self._recorder.ended = not self._abandoned
+        if self._abandoned:
+            self._recorder.ended = False
+        else:
+            self._recorder.directors.remove(self)
 
 
 def fail_dead_trial(bench: Bench, prepared: Prepared, number: int, run_id: str) -> Trial:
@@ -235,8 +236,11 @@ async def _ending_of(call: Callable[[], Any]) -> Ending:
 
 
 def _may_have_children() -> bool:
-    """Child processes write journals of their own, which only the store puts together."""
-    return "multiprocessing.popen_fork" in sys.modules or "multiprocessing.spawn" in sys.modules
+    """Child processes write journals of their own, which only the store puts together.
+
+    `multiprocessing` imports one of these as it starts its first.
+    """
+    return "multiprocessing.popen_fork" in sys.modules or "multiprocessing.popen_spawn_win32" in sys.modules
 
 
 def _misses_of_ending(attempt: Attempt, error: BaseException | None) -> list[Miss]:

@@ -72,8 +72,6 @@ def _meter(budget: Budget, depth: int) -> Meter:
 
 
 class _Budgeted:
-    is_span = True
-
     def __init__(self, span: Span, meter: Meter) -> None:
         self._span = span
         self._meter = meter

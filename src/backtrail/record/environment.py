@@ -3,6 +3,7 @@
 import os
 import sys
 from binascii import crc32
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,28 +18,19 @@ _MAX_SOURCES = 200
 
 def describe(content: Content) -> dict[str, Any]:
     """The labels of a run's end. They are worked out again only when more has been imported."""
-    return _described(content, len(sys.modules))
-
-
-def versions() -> dict[str, Any]:
-    return _described(None, len(sys.modules))
+    return _described(content.redactor.label, len(sys.modules))
 
 
 @lru_cache(maxsize=1)
-def _described(content: Content | None, _modules_loaded: int) -> dict[str, Any]:
+def _described(redact: Callable[[str], str], _modules_loaded: int) -> dict[str, Any]:
     # A distribution's name nearly always starts with the name of a package that it provides or extends.
     loaded = sys.modules.keys() - sys.stdlib_module_names
     packages = {name: version for name, version in _installed().items() if name.split("-")[0] in loaded}
     root = f"{working_folder()}{os.sep}"
     # By these marks `diff` sees changes that were not committed.
-    sources = {file.removeprefix(root): _checksum(file) for file in own_files()[:_MAX_SOURCES]}
-    return {
-        "python": sys.version.split()[0],
-        "packages": packages,
-        "git_commit": _git_commit(),
-        # Only the paths are redacted: the version of a package called `tiktoken` would be taken for a key.
-        "sources": content.labels(sources) if content else sources,
-    }
+    sources = {redact(file.removeprefix(root)): _checksum(file) for file in own_files()[:_MAX_SOURCES]}
+    python = sys.version.split()[0]
+    return {"python": python, "packages": packages, "git_commit": _git_commit(), "sources": sources}
 
 
 def own_files() -> list[str]:

@@ -52,8 +52,6 @@ def note_end(recorder: Recorder, error: BaseException | None = None, **attrs: An
                 "status": "paused" if failures.is_pause(error) else "failed",
                 "reason": outcome["error_type"],
             }
-        if attrs.get("sources") and attrs["sources"] is not environment.describe(recorder.content)["sources"]:
-            attrs = with_redacted_paths(attrs, recorder.content)
         recorder.emit("run.end", recorder.address.span_id, None, outcome | attrs, dict(recorder.totals), body)
     except Exception as bug:
         recorder.swallow(bug)
@@ -65,11 +63,6 @@ def note_agent_end(recorder: Recorder, error: BaseException | None, random_state
     if random.getstate() != random_state:
         randomness.keep_state(recorder, random_state)
     note_end(recorder, error, **environment.describe(recorder.content))
-
-
-def with_redacted_paths(attrs: dict[str, Any], content: Content) -> dict[str, Any]:
-    """Only the paths: a package called `tiktoken` would have its version taken for a key."""
-    return attrs | {"sources": content.labels(attrs["sources"])} if attrs.get("sources") else attrs
 
 
 class AgentRun(Span):

@@ -1,6 +1,4 @@
-import atexit
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -14,12 +12,12 @@ from backtrail.errors import BacktrailError
 
 if TYPE_CHECKING:
     from backtrail.evals.cases import Case
-    from backtrail.evals.evaluating import Evaluator, Setup
     from backtrail.evals.model import Evaluation
     from backtrail.evals.supervision import Worker
     from backtrail.workspace import Workspace
 
 _INTERRUPTED = 130
+_EXAMPLE = "backtrail eval cases.csv --agent MODULE:FUNCTION"
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _LIMIT = click.FloatRange(min=0)
 
@@ -41,13 +39,16 @@ class _Restartable(click.Command):
 @click.argument("source", metavar="CASES", required=False)
 @click.option("--agent", metavar="MODULE:FUNCTION", help="What is called with each case's input.")
 @click.option("--repeat", type=click.IntRange(1, 10_000), default=1, metavar="K", help="Trials of each case.")
+@click.option(
+    "--encoding", default="UTF-8", metavar="NAME", help="Of the file of cases, such as gbk. By default UTF-8."
+)
 @click.option("--name", help="A name for --baseline and `diff experiment:NAME`.")
 @click.option(
     "--check",
     "checks",
     multiple=True,
     metavar="CHECK",
-    help="contains (the default), exact, number, regex, schema, judge, or your MODULE:FUNCTION.",
+    help="contains (the default), exact, number, regex, schema, judge, none, or your MODULE:FUNCTION.",
 )
 @click.option("--tolerance", metavar="N|N%", help="Compare as numbers, to within this.")
 @click.option(
@@ -93,107 +94,72 @@ class _Restartable(click.Command):
 def command(source: str | None, listing: bool, as_json: bool, **options: Any) -> None:
     """Score an agent on a set of cases.
 
-    CASES is a JSON Lines, JSON, CSV or YAML file, or stored runs: a RUN, or a group such as tag:golden.
-    Each trial is a recorded run. If it is interrupted, the same command resumes it. Exits 0 unless
-    --min-pass-rate or --baseline is set and missed.
+    CASES is a JSON Lines, JSON, CSV or YAML file whose cases each have an `input` and an `expected`
+    answer, or stored runs: a RUN, or a group such as tag:golden. Each trial is a recorded run. If it is
+    interrupted, the same command resumes it. Exits 0 unless --min-pass-rate or --baseline is set and missed.
     """
-    workspace = open_workspace()
     if listing:
-        return _list(workspace, as_json)
+        _list(as_json)
+        return
     if not (source and options["agent"]):
-        raise click.UsageError(
-            "Name the cases and the agent: backtrail eval cases.csv --agent MODULE:FUNCTION"
-        )
-    from backtrail.evals.supervision import Worker, is_worker, supervise
+        raise click.UsageError(f"Name the cases and the agent: {_EXAMPLE}")
+    from backtrail.evals.supervision import Worker, exit_at_once, is_worker, supervise
 
     if not is_worker():
         sys.exit(supervise(click.get_current_context().meta["arguments"]))
     with Worker() as worker:
-        exit_code, left_threads = _work(worker, workspace, source, options, as_json)
-    if left_threads:
-        workspace.close()
-        _exit_at_once(exit_code)
+        exit_code = _work(worker, source, options, as_json)
+    if worker.left_threads:
+        exit_at_once(exit_code)
     sys.exit(exit_code)
 
 
-def _work(
-    worker: "Worker", workspace: "Workspace", source: str, options: dict[str, Any], as_json: bool
-) -> tuple[int, bool]:
-    """The exit code, and whether a thread of the user's may still be running."""
-    from backtrail.evals.evaluating import Evaluator
+def _work(worker: "Worker", source: str, options: dict[str, Any], as_json: bool) -> int:
+    from backtrail.evals.checks import Rules
+    from backtrail.evals.evaluating import Evaluator, Setup
+    from backtrail.evals.reports import report_writer
+    from backtrail.evals.supervision import output_to_stderr
+    from backtrail.terminal.text import harmless
 
-    files = _report_files(source, options)
-    cases = _cases(workspace, source)
-    evaluator, exit_code = None, BacktrailError.exit_code
+    def some(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names}
+
+    rules = Rules(**some(*Rules.__struct_fields__))
+    setup = Setup(
+        source=source, rules=rules, **some("agent", "name", "repeat", "timeout_s", "faults", "seed")
+    )
+    write_reports = report_writer(source, **some("report", "junit", "csv"))
+    workspace = open_workspace()
+    cases = _cases(workspace, source, options["encoding"])
     try:
-        with _output_to_stderr():
-            evaluator = Evaluator(_setup(source, options), cases, workspace, say, worker)
-            evaluation = _evaluate(evaluator, workspace, options)
-        _present(evaluation, files, as_json)
-        exit_code = int(bool(evaluation.missed_gates))
+        with output_to_stderr():
+            evaluator = Evaluator(setup, cases, workspace, say, worker)
+            evaluation = evaluator.run(
+                progress=_progress, **some("jobs", "resume", "baseline", "min_pass_rate")
+            )
     except BacktrailError as error:
-        say(str(error))
+        # Said here, because a trial's thread may keep the command from returning.
+        say(harmless(str(error)))
+        return error.exit_code
     except KeyboardInterrupt:
         say("Interrupted. The finished trials are kept, and the same command resumes the rest.")
-        exit_code = _INTERRUPTED
-    return exit_code, bool(evaluator and evaluator.left_threads)
+        return _INTERRUPTED
+    try:
+        write_reports(evaluation)
+    finally:
+        _present(evaluation, as_json)
+    return int(bool(evaluation.missed_gates))
 
 
-def _setup(source: str, options: dict[str, Any]) -> "Setup":
-    from backtrail.evals.checks import Rules
-    from backtrail.evals.evaluating import Setup
-
-    given: dict[str, Any] = options | {
-        "source": source,
-        "rules": Rules(**{name: options[name] for name in Rules.__struct_fields__}),
-    }
-    return Setup(**{name: given[name] for name in Setup.__struct_fields__})
-
-
-def _cases(workspace: "Workspace", source: str) -> "list[Case]":
+def _cases(workspace: "Workspace", source: str, encoding: str) -> "list[Case]":
     from backtrail.cli.filters import group_query
-    from backtrail.evals.cases import cases_of_runs, is_export, read_cases
+    from backtrail.evals.cases import cases_of_runs, holds_cases, read_cases
 
-    if os.path.exists(source) and not is_export(Path(source)):
-        return read_cases(Path(source))
+    if holds_cases(source):
+        return read_cases(Path(source), encoding)
     if query := group_query(source):
-        runs: Any = (workspace.get(summary.id) for summary in reversed(workspace.summaries(query)))
-    elif Path(source).suffix and not os.path.exists(source):
-        raise BacktrailError(f"There is no file {source}.")
-    else:
-        runs = workspace.load_all(source)
-    left_out: list[str] = []
-    cases = list(cases_of_runs(runs, left_out))
-    if left_out:
-        say(f"Left out {left_out[0]}" + f", and {len(left_out) - 1} more" * (len(left_out) > 1) + ".")
-    if not cases:
-        raise BacktrailError(f"{source} gives no run that can be a case.")
-    return cases
-
-
-def _report_files(source: str, options: dict[str, Any]) -> dict[str, Path]:
-    """Checked now, before anything is spent."""
-    files = {name: options[name] for name in ("report", "junit", "csv") if options[name]}
-    taken = {Path(source).resolve()}
-    for name, path in files.items():
-        if path.resolve() in taken:
-            raise BacktrailError(f"--{name} {path} would overwrite the cases or another report.")
-        taken.add(path.resolve())
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return {name: path.resolve() for name, path in files.items()}
-
-
-def _evaluate(evaluator: "Evaluator", workspace: "Workspace", options: dict[str, Any]) -> "Evaluation":
-    from backtrail.evals.evaluating import apply_gates
-
-    evaluation = evaluator.run(
-        jobs=options["jobs"],
-        resume="if unchanged" if options["resume"] is None else "always" if options["resume"] else "never",
-        baseline=options["baseline"],
-        progress=_progress,
-    )
-    apply_gates(evaluation, options["min_pass_rate"])
-    return evaluation
+        return cases_of_runs((workspace.get(run.id) for run in reversed(workspace.summaries(query))), say)
+    return cases_of_runs(workspace.load_all(source), say)
 
 
 @contextmanager
@@ -208,12 +174,7 @@ def _progress(trials: int) -> Iterator[Callable[[], None]]:
         yield advance
 
 
-def _present(evaluation: "Evaluation", files: dict[str, Path], as_json: bool) -> None:
-    if files:
-        from backtrail.evals.reports import WRITERS
-
-        for name, path in files.items():
-            WRITERS[name](evaluation, path)
+def _present(evaluation: "Evaluation", as_json: bool) -> None:
     if as_json:
         print_json(evaluation)
         return
@@ -225,42 +186,18 @@ def _present(evaluation: "Evaluation", files: dict[str, Path], as_json: bool) ->
     print_lines(console, evaluation_lines(evaluation, console.width))
 
 
-def _list(workspace: "Workspace", as_json: bool) -> None:
+def _list(as_json: bool) -> None:
     from backtrail.evals.history import list_evaluations
+    from backtrail.terminal.console import stdout_console
+    from backtrail.terminal.eval import evaluation_listing
+    from backtrail.terminal.progress import waiting
 
-    evaluations = list_evaluations(workspace)
+    with waiting("reading the trials"):
+        evaluations = list_evaluations(open_workspace())
     if as_json:
         for evaluation in evaluations:
             print_json(evaluation)
     elif evaluations:
-        from backtrail.terminal.console import stdout_console
-        from backtrail.terminal.eval import evaluation_listing
-
         stdout_console().print(evaluation_listing(evaluations))
     else:
-        say("No evaluation is stored. Run one: backtrail eval cases.csv --agent MODULE:FUNCTION")
-
-
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Standard output is the report's, so what the agent and its child processes print goes beside it."""
-    ours = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(ours, 1)
-        os.close(ours)
-
-
-def _exit_at_once(code: int) -> None:
-    """An ordinary exit would wait for the threads and pools of a trial that hangs."""
-    import threading
-
-    sys.stdout.flush()
-    # Exit handlers send the last runs on, but one of them may wait for the same threads.
-    handlers = threading.Thread(target=atexit._run_exitfuncs, daemon=True)
-    handlers.start()
-    handlers.join(2)
-    os._exit(code)
+        say(f"No evaluation is stored. Run one: {_EXAMPLE}")
