@@ -1,4 +1,7 @@
-"""Backtrail: a flight recorder and debugger for LLM agents."""
+"""Backtrail: a flight recorder and debugger for LLM agents.
+
+Under `backtrail run` this is loaded before pytest, which would warn of that but for: PYTEST_DONT_REWRITE
+"""
 
 import importlib
 

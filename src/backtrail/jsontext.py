@@ -9,8 +9,8 @@ dumps = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 
-# Escaped backslashes and whole pairs are consumed first, so that only a real lone surrogate is captured.
-_LONE_SURROGATE = rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)"
+_LONE_SURROGATE = rb"(?i)\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]..)"
+_MAX_MENDED = 1_000_000
 
 
 def loads(text: bytes | str | msgspec.Raw) -> Any:
@@ -21,7 +21,16 @@ def loads(text: bytes | str | msgspec.Raw) -> Any:
         raise ValueError("JSON is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeEncodeError):
         data = text.encode(errors="backslashreplace") if isinstance(text, str) else bytes(text)
-        return _decode(re.sub(_LONE_SURROGATE, lambda hit: b"\\" + hit[1] if hit[1] else hit[0], data))
+        return _decode(mend_surrogates(data))
+
+
+def mend_surrogates(data: bytes) -> bytes:
+    """JSON text in which each lone surrogate has become its visible escape."""
+    if b"\0" in data:
+        return data
+    # No JSON holds a NUL, so one can stand in for each escaped backslash meanwhile.
+    mended = re.sub(_LONE_SURROGATE, rb"\\\g<0>", data.replace(b"\\\\", b"\0"), count=_MAX_MENDED)
+    return mended.replace(b"\0", b"\\\\")
 
 
 def loads_or_text(text: str) -> Any:

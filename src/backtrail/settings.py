@@ -1,13 +1,14 @@
 """Settings: `[tool.backtrail]` in `pyproject.toml`, then `BACKTRAIL_*` variables, then flags."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 
 import msgspec
 
 from backtrail.errors import BacktrailError
-from backtrail.jsontext import loads_or_text
+from backtrail.jsontext import as_text, loads_or_text
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Days = Annotated[float, msgspec.Meta(ge=0)]
@@ -81,6 +82,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Kinds of finding that are never reported."""
     detectors: tuple[str, ...] = ()
     """Your own detectors, each as `MODULE:FUNCTION`."""
+    language: Literal["", "en", "zh"] = ""
+    """The language of `why`'s explanations. By default the locale's."""
     slos: tuple[str, ...] = ()
     """Objectives that the dashboard checks, such as `p95<2s`."""
 
@@ -104,6 +107,11 @@ def load_settings(**flags: Any) -> Settings:
         raise BacktrailError(f"Bad setting: {error}.{hint}") from None
     home = settings.home or _nearest(".backtrail") or ".backtrail"
     return msgspec.structs.replace(settings, home=os.path.abspath(os.path.expanduser(home)))
+
+
+def as_variables(settings: Settings, names: Iterable[str]) -> dict[str, str]:
+    """The variables that give another process the named settings, which are texts or tables."""
+    return {f"BACKTRAIL_{name.upper()}": as_text(getattr(settings, name)) for name in names}
 
 
 def make_home(home: Path) -> None:

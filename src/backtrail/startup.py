@@ -9,6 +9,8 @@ from backtrail.capture import install_hooks
 from backtrail.launch import LAUNCH_VARIABLE, PLAN_VARIABLE, Launch
 from backtrail.record import guard
 from backtrail.record.process import Process
+from backtrail.record.stdin import STDIN_VARIABLE, expect_recorded_stdin
+from backtrail.record.stdout import ClosingOutput
 from backtrail.settings import load_settings
 
 
@@ -29,7 +31,12 @@ def start() -> None:
 
         faults = parse_faults(launch.faults)
         process.on_run.append(lambda run: run.directors.insert(0, FaultDirector(faults, launch.fault_seed)))
+    is_first = STDIN_VARIABLE not in os.environ
     process.activate(at_start=True)
+    if plan_path:
+        expect_recorded_stdin()
     if launch.address:
         process.join(launch.address)
+        if is_first:
+            ClosingOutput(process.root_scope().recorder).install()
     install_hooks()

@@ -241,3 +241,55 @@ def test_a_signal_handler_may_call_a_tool_while_the_run_is_starting(project):
     )
     project.python("agent.py")
     assert len(project.json("ls")) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no timer signals")
+@pytest.mark.parametrize("error", ["TimeoutError", "RuntimeError"])
+def test_what_a_signal_handler_raises_reaches_the_program(project, error):
+    result = project.record(
+        f"""
+        import dataclasses, signal, time, backtrail
+
+        @dataclasses.dataclass
+        class Row:
+            cells: tuple
+
+        def on_alarm(*_):
+            raise {error}
+
+        signal.signal(signal.SIGALRM, on_alarm)
+        echo, caught = backtrail.tool(lambda value: value), 0
+        echo(Row((1,)))
+        for turn in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001 + turn * 1e-6)
+                for _ in range(2000):
+                    echo(Row((1, 2)))
+                time.sleep(0.01)
+            except {error}:
+                caught += 1
+        print(caught)
+        """,
+        env={"BACKTRAIL_RAISE_INTERNAL_ERRORS": None},
+    )
+    assert result.stdout == "200\n"
+
+
+def test_a_tool_above_a_plain_decorator_on_a_coroutine_function_replays(project):
+    result = project.record("""
+        import asyncio, backtrail
+
+        def logged(function):
+            return lambda *args: function(*args)
+
+        @backtrail.tool(name="search")
+        @logged
+        async def search(query):
+            open("ran", "a").write("x")
+            return query.upper()
+
+        print(asyncio.run(search("a")))
+    """)
+    assert project.load().steps[0].output == "A"
+    assert project.cli("replay", "last").stdout == result.stdout == "A\n"
+    assert (project.path / "ran").read_text() == "x"

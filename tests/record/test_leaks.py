@@ -40,7 +40,7 @@ def test_input_that_is_read_in_pieces_is_redacted_whole(project, stream):
     project.record(source, stdin="台北 bob@corp.com\nlast line")
     kept = "".join(event.read_body() for event in project.load().events if event.type == "stdin")
     assert kept.startswith("台北 redacted-")
-    assert kept.endswith("@example.com\nlast line")
+    assert kept.replace("\r", "").endswith("@example.com\nlast line")
 
 
 def test_a_prompt_that_asks_for_a_secret_gives_it_away(project):
@@ -85,3 +85,48 @@ def test_a_run_without_content_keeps_none_in_spans_source_lines_or_its_command(p
     )
     project.cli("run", "--", sys.executable, "agent.py", "my diagnosis", env={"BACKTRAIL_CONTENT": "none"})
     assert "diagnosis" not in stored(project)
+
+
+SESSION = """
+    import backtrail
+
+    @backtrail.tool
+    def log_in(user):
+        return {"token": "Zx81" + "kQp0vT", "note": "keep Zx81" + "kQp0vT safe"}
+
+    @backtrail.tool
+    def fetch(session):
+        return f"orders of session {session}"
+
+    fetch(log_in("ann")["token"])
+"""
+
+
+def test_a_token_that_is_passed_on_without_its_name_is_hidden_and_replays(project):
+    project.record(SESSION)
+    assert "Zx81kQp0vT" not in project.cli("export", "last", "--format", "jsonl").stdout
+    assert "faithful" in project.cli("replay", "last").stderr
+
+
+def test_a_secret_that_was_stored_before_anything_named_it_still_replays(project):
+    project.record("""
+        import backtrail
+
+        @backtrail.llm
+        def model(prompt):
+            return {"password": prompt.split()[-1]}
+
+        for turn in ("try", "again try"):
+            model(f"{turn} Zx81" + "kQp0vT")
+    """)
+    assert "faithful" in project.cli("replay", "last").stderr
+
+
+def test_patterns_given_to_init_reach_a_subprocess(project):
+    project.write("child.py", "import backtrail\nbacktrail.tool(lambda n: f'EMP-{n}')(123456)")
+    project.record("""
+        import subprocess, sys, backtrail
+        backtrail.init(redact_patterns={"staff": "EMP-[0-9]{6}"})
+        subprocess.run([sys.executable, "child.py"], check=True)
+    """)
+    assert project.load().steps[0].output.startswith("redacted-staff-")

@@ -1,6 +1,7 @@
 """`backtrail run` stays out of the program's way, and says what it recorded."""
 
 import re
+import subprocess
 import sys
 
 from tests.support.model_server import Say
@@ -79,6 +80,16 @@ def test_only_the_input_that_the_program_read_is_kept_and_never_a_password(proje
         "two\n",
         "three\n",
     ]
+
+
+def test_input_in_the_systems_own_encoding_replays(project):
+    project.write("agent.py", "import backtrail\nbacktrail.tool(lambda city: city)(input())")
+    gbk = {"PYTHONIOENCODING": "gbk"}
+    command = [sys.executable, "-m", "backtrail", "run", "--", sys.executable, "agent.py"]
+    subprocess.run(command, cwd=project.path, env=project.env | gbk, input="台北\n".encode("gbk"), check=True)
+
+    assert project.load().steps[0].output == "台北"
+    assert "faithful" in project.cli("replay", "last", env=gbk).stderr
 
 
 def test_settings_come_from_pyproject_then_the_environment(project):

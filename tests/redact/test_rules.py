@@ -217,6 +217,22 @@ def test_an_echo_of_a_named_secret_gets_its_stand_in(redactor):
     assert redactor.json(error) is error
 
 
+@pytest.mark.parametrize("value", ["hunter22", 'a"b\\c d9', "密码很长很长啊1", "12345678", "#$%^&*()!"])
+def test_a_run_hides_a_named_secret_wherever_it_is_quoted_afterwards(redactor, value):
+    run = redactor.for_run()
+    stand_in = json.loads(run.json(json.dumps({"password": value}).encode()))["password"]
+    for ascii_only in (True, False):
+        quoted = json.dumps({"log": json.dumps([f"tried {value} twice"], ensure_ascii=ascii_only)}).encode()
+        assert json.loads(json.loads(run.json(quoted))["log"]) == [f"tried {stand_in} twice"]
+        assert redactor.for_run().json(quoted) is quoted
+
+
+def test_a_run_leaves_a_password_that_is_a_plain_word_in_its_prose(redactor):
+    run = redactor.for_run()
+    assert b"postgres" not in run.json(b'{"password":"postgres"}')
+    assert run.text("postgres is down") == "postgres is down"
+
+
 def test_values_are_found_at_any_distance_from_each_other(redactor):
     rng = random.Random(0)
     values = [samples.SHAPED[name](rng) for name in rng.choices(list(samples.SHAPED), k=600)]

@@ -14,7 +14,7 @@ class Project:
     def __init__(self, path):
         self.path = path
         self.home = path / ".backtrail"
-        self.env = os.environ | {"BACKTRAIL_HOME": str(self.home), "COLUMNS": "80"}
+        self.env = os.environ | {"BACKTRAIL_HOME": str(self.home), "COLUMNS": "80", "PYTHONUTF8": "1"}
 
     def write(self, name, text):
         (self.path / name).write_text(textwrap.dedent(text), encoding="utf-8")

@@ -1,5 +1,6 @@
 """What is kept of content: redacted always, and cut down further if the settings say so."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw
@@ -7,21 +8,30 @@ from msgspec import Raw
 from backtrail import values
 from backtrail.jsontext import dumps, loads
 from backtrail.model.events import NO_BODY
+from backtrail.model.pieces import TAG
 from backtrail.redact import Redactor
 from backtrail.settings import Settings
 
 PREVIEW_CHARS = 120
 PREVIEW_ITEMS = 20
+_TAGGED = dumps(TAG)
 
 
 class Content:
     def __init__(self, settings: Settings, *, create_key: bool = True) -> None:
         self.mode = settings.content
         self.redactor = Redactor(settings, create_key=create_key)
+        self._live_tools = {"live_tools": list(settings.live_tools)} if settings.live_tools else {}
+
+    def for_run(self, is_stored: Callable[[bytes], bool] = lambda _: False) -> "Content":
+        """The same, with a redactor that remembers one run's credentials. See `Redactor.for_run`."""
+        twin = object.__new__(Content)
+        vars(twin).update(vars(self), redactor=self.redactor.for_run(is_stored))
+        return twin
 
     def rules(self) -> dict[str, Any]:
         """As a run notes them."""
-        return {"content": self.mode, "redaction": self.redactor.describe()}
+        return {"content": self.mode, "redaction": self.redactor.describe(), **self._live_tools}
 
     def keep(self, data: bytes) -> Raw:
         """The body to store for the JSON text `data`."""
@@ -38,7 +48,8 @@ class Content:
 
     def labels(self, labels: dict[str, Any]) -> dict[str, Any]:
         """The user's labels as redacted, plain JSON data."""
-        return dict(values.plain(loads(self.redactor.json(values.dump(labels)))))
+        data = self.redactor.json(values.dump(labels))
+        return dict(values.plain(loads(data)) if _TAGGED in data else loads(data))
 
 
 def _preview(value: Any) -> Any:

@@ -9,7 +9,7 @@ from backtrail import values
 from backtrail.jsontext import loads
 from backtrail.model.pieces import TAG
 from backtrail.record.context import Scope, scope_var, using
-from backtrail.record.seam import Directive
+from backtrail.record.seam import Call, Directive
 from backtrail.values.encode import MAX_ITEMS
 
 Function = Callable[..., Any]
@@ -32,6 +32,8 @@ class Operation(Protocol):
 
 def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) -> Any:
     directive = operation.begin()
+    if directive is not None and directive.awaited:
+        return _awaited(operation, directive, function, args, kwargs)
     token = scope_var.set(operation.scope)
     try:
         if directive is None:
@@ -44,18 +46,25 @@ def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) 
         raise
     finally:
         scope_var.reset(token)
-    if type(result) is CoroutineType and getattr(operation, "is_span", False):
-        # A plain decorator on an `async def`: the work is still to come. A step cannot be followed like
-        # this, since a replay would not know to serve an awaitable.
-        return drive_async(operation, lambda: result, (), {}, begun=True)
+    if type(result) is CoroutineType:
+        # A plain decorator on an `async def`: the work is still to come.
+        return _awaited(operation, _PERFORM, lambda: result, (), {})
     operation.end(result)
     return result
 
 
-async def drive_async(
-    operation: Operation, function: Function, args: Args, kwargs: Kwargs, *, begun: bool = False
+def _awaited(
+    operation: Operation, directive: Directive, function: Function, args: Args, kwargs: Kwargs
 ) -> Any:
-    directive = _PERFORM if begun else operation.begin() or _PERFORM
+    if isinstance(operation, Call):
+        operation.note_awaited()
+    return drive_async(operation, function, args, kwargs, begun=directive)
+
+
+async def drive_async(
+    operation: Operation, function: Function, args: Args, kwargs: Kwargs, *, begun: Directive | None = None
+) -> Any:
+    directive = begun or operation.begin() or _PERFORM
     try:
         with using(operation.scope):
             await wait_async(directive)

@@ -4,6 +4,8 @@ import os
 import sys
 from contextlib import suppress
 
+from backtrail.interruptions import pass_on_interruption
+
 RAISE_VARIABLE = "BACKTRAIL_RAISE_INTERNAL_ERRORS"
 """Set by our own tests, so that the guard hides no bug from them."""
 
@@ -19,6 +21,7 @@ def warn_once(message: str) -> None:
 
 
 def report_bug(error: Exception) -> None:
+    pass_on_interruption(error)
     if os.environ.get(RAISE_VARIABLE):
         raise error
     # The error's text may quote content that has not been redacted.

@@ -2,9 +2,11 @@
 
 import errno
 import os
+import sys
 import threading
 from pathlib import Path
 
+from backtrail.interruptions import pass_on_interruption
 from backtrail.locks import try_lock
 from backtrail.model.events import HEADER_LINE
 from backtrail.record.guard import warn_once
@@ -15,13 +17,14 @@ MAIN = "main"
 """The writer that starts a run. If its journal is unlocked and holds no end, the run crashed."""
 
 _CHECK_SPACE_EVERY_BYTES = 2**20
+_SEARCHED_BYTES = 2**20
 _OPEN_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Journal:
     """The file is `journal/RUN.WRITER.jsonl`, and is locked for as long as it may grow."""
 
-    def __init__(self, home: Path, run_id: str, *, main: bool, min_free_bytes: int) -> None:
+    def __init__(self, home: str, run_id: str, *, main: bool, min_free_bytes: int) -> None:
         self._home = home
         self._run_id = run_id
         self._writer = MAIN if main else new_span_id()
@@ -47,12 +50,22 @@ class Journal:
                 if self._torn:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             except OSError as error:
+                pass_on_interruption(error)
                 warn_once(f"cannot record in {self._home}: {error.strerror}. The program is not affected.")
                 return False
             finally:
                 if self._closed:
                     self.close()
         return True
+
+    def holds(self, text: bytes) -> bool:
+        """Whether `text` is in the latest part of the file."""
+        try:
+            with open(self._path(), "rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _SEARCHED_BYTES))
+                return text in file.read()
+        except OSError:
+            return False
 
     def close(self) -> None:
         """Unlock the file, which a reader may then remove. A later line gets a file of its own."""
@@ -70,12 +83,15 @@ class Journal:
             os.close(self._descriptor)
         self._descriptor, self._writer, self._torn = None, new_span_id(), False
 
+    def _path(self) -> str:
+        return f"{self._home}/journal/{self._run_id}.{self._writer}.jsonl"
+
     def _open(self) -> int:
-        path = self._home / "journal" / f"{self._run_id}.{self._writer}.jsonl"
+        path = self._path()
         try:
             descriptor = os.open(path, _OPEN_FLAGS, 0o600)
         except FileNotFoundError:
-            make_home(self._home)
+            make_home(Path(self._home))
             descriptor = os.open(path, _OPEN_FLAGS, 0o600)
         try:
             # Readers leave an empty file alone, so the lock is free and is taken before the header.
@@ -83,7 +99,7 @@ class Journal:
             os.write(descriptor, HEADER_LINE)
         except OSError:
             os.close(descriptor)
-            path.unlink()
+            os.unlink(path)
             raise
         self._descriptor = descriptor
         return descriptor
@@ -94,8 +110,8 @@ class Journal:
         self._bytes_until_check = _CHECK_SPACE_EVERY_BYTES
 
 
-def _free_bytes(path: Path) -> int:
-    if hasattr(os, "statvfs"):
+def _free_bytes(path: str) -> int:
+    if sys.platform != "win32":
         disk = os.statvfs(path)
         return disk.f_bavail * disk.f_frsize
     import shutil

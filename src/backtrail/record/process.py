@@ -19,11 +19,13 @@ from backtrail.record.content import Content
 from backtrail.record.context import Scope
 from backtrail.record.helper import Helper
 from backtrail.record.recorder import Recorder, RunAddress
-from backtrail.record.runs import end_run, start_run, with_redacted_paths
+from backtrail.record.runs import end_run, start_run
 from backtrail.record.stdin import StdinWatcher
-from backtrail.settings import Settings, load_settings
+from backtrail.settings import Settings, as_variables, load_settings
 
 _EARLY_READS = 1000
+_LINKED_AGENT_RUNS = 1000
+_PRIVACY_SETTINGS = {"content", "redact_patterns"}
 
 
 class Process:
@@ -41,14 +43,16 @@ class Process:
         self._random_state = random.getstate()
         self._stdin = StdinWatcher(self._keep_stdin)
         self._early_stdin: deque[tuple[str, str]] = deque(maxlen=_EARLY_READS)
+        self._agent_run_ids: list[str] = []
         self._helper = Helper()
+        self._launched = False
         self._started_runs = False
         self._lock = threading.RLock()
 
     def activate(self, *, at_start: bool = False) -> None:
         """Record everything that this process does from now on. `at_start`: the program has not begun."""
         global active
-        active = self
+        active, self._launched = self, at_start
         context.fallback = self.root_scope
         self._random_state = random.getstate()
         self._stdin.install(untouched=at_start)
@@ -61,15 +65,20 @@ class Process:
         # A run is kept in one folder, which its launcher has chosen.
         fixed = {"home": self.settings.home} if self.joined else {}
         self.configure(load_settings(**to_builtins(self.settings) | options | fixed))
+        if self._launched:
+            # The programs that this one starts are recorded too, and must keep no more than it does.
+            os.environ.update(as_variables(self.settings, options.keys() & _PRIVACY_SETTINGS))
 
     def configure(self, settings: Settings) -> None:
         self.settings, self.content = settings, Content(settings)
         if self._root:
-            self._root.recorder.settings, self._root.recorder.content = settings, self.content
+            self._root.recorder.configure(settings, self.content)
             self._root.recorder.note("run.update", self.content.rules())
 
     def start_run(self, labels: dict[str, Any], address: RunAddress | None = None) -> Recorder:
         recorder = self._prepared(start_run(self.settings, self.content, self.labels | labels, address))
+        if "entry" in labels:
+            self._link(recorder)
         if not recorder.offline:
             self._helper.keep_running(self.settings)
             self._started_runs = True
@@ -116,11 +125,11 @@ class Process:
         error = failures.uncaught()
         recorder.close_streams(begun_only=False)
         if self._owner_pid == os.getpid():
-            end_run(recorder, error, **environment.versions())
+            end_run(recorder, error, **environment.describe(self.content))
             return
         if error is not None:
             recorder.note("process.error", *failures.describe(error, recorder.content))
-        recorder.note("process.end", with_redacted_paths(environment.versions(), recorder.content))
+        recorder.note("process.end", environment.describe(self.content))
         recorder.close()
 
     def _start_own_run(self) -> Recorder:
@@ -132,7 +141,19 @@ class Process:
         randomness.keep_state(recorder, self._random_state)
         while self._early_stdin:
             _write_stdin(recorder, *self._early_stdin.popleft())
+        for run_id in self._agent_run_ids:
+            recorder.note("run.update", {"agent_run_id": run_id})
         return recorder
+
+    def _link(self, agent: Recorder) -> None:
+        """A replay of an agent's run, or of the process's own, may reach the calls of the other."""
+        own = self._root and self._root.recorder
+        if own:
+            agent.note("run.update", {"process_run_id": own.address.run_id})
+        if len(self._agent_run_ids) < _LINKED_AGENT_RUNS:
+            self._agent_run_ids.append(agent.address.run_id)
+            if own:
+                own.note("run.update", {"agent_run_id": agent.address.run_id})
 
     def _prepared(self, recorder: Recorder) -> Recorder:
         for prepare in self.on_run:

@@ -1,6 +1,7 @@
 """One run, as one process records it."""
 
 import os
+import sys
 import time
 import weakref
 from collections import Counter
@@ -29,8 +30,11 @@ _CALL_ENDS = frozenset({"llm.response", "llm.error", "tool.call.end", "tool.call
 _NOTHING: dict[str, Any] = {}
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
-now = partial(time.clock_gettime, time.CLOCK_REALTIME) if hasattr(time, "clock_gettime") else time.time
-"""The time of events. A program's tests may freeze or script `time.time`, which must not date its run."""
+# The time of events. A program's tests may freeze or script `time.time`, which must not date its run.
+if sys.platform == "win32":
+    now = partial(time.time)
+else:
+    now = partial(time.clock_gettime, time.CLOCK_REALTIME)
 
 
 class RunAddress(msgspec.Struct, frozen=True):
@@ -51,8 +55,6 @@ class Stream(Protocol):
 
 class Recorder:
     def __init__(self, settings: Settings, content: Content, address: RunAddress, *, main: bool) -> None:
-        self.settings = settings
-        self.content = content
         self.address = address
         self.directors: list[Director] = []
         """Asked, in order, what to do about each attempt."""
@@ -65,11 +67,15 @@ class Recorder:
         self._lost_events = 0
         self._last_ts = 0.0
         self._journal = Journal(
-            settings.home_path, address.run_id, main=main, min_free_bytes=settings.min_free_mb * 2**20
+            settings.home, address.run_id, main=main, min_free_bytes=settings.min_free_mb * 2**20
         )
+        self.configure(settings, content)
         _recorders.add(self)
         if main:
             losses.set_aside(settings.home)
+
+    def configure(self, settings: Settings, content: Content) -> None:
+        self.settings, self.content = settings, content.for_run(self._journal.holds)
 
     @property
     def scope(self) -> Scope:
@@ -112,7 +118,7 @@ class Recorder:
         self._mark_gap()
 
     def close_streams(self, *, begun_only: bool) -> None:
-        for stream in list(self.unfinished):
+        for stream in list(self.unfinished) if self.unfinished else ():
             if stream.begun or not begun_only:
                 stream.close()
 

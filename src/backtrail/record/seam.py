@@ -8,7 +8,6 @@ adapts a library to `Call` gets them all.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -50,6 +49,8 @@ class Directive(msgspec.Struct, kw_only=True):
     """Perform the call, and hand the program what this makes of the result."""
     final: bool = False
     """This is the step's outcome: no retry or fallback may follow."""
+    awaited: bool = False
+    """The function is plain but returns a coroutine, so what `instead` gives must come in one."""
     labels: dict[str, Any] = {}
     """Written on the attempt's end, such as `served_from` or `injected`."""
 
@@ -76,16 +77,25 @@ class Meter(Protocol):
     def charge(self, call: "Call", metrics: dict[str, Any], result: Any) -> None: ...
 
 
-@lru_cache(maxsize=4096)
 def recorded_name(name: str, redactor: "Redactor") -> str:
-    """A name may be built from data, as in `f"notify {address}"`."""
-    return redactor.text(str(name))
+    return redactor.label(str(name))
 
 
 class Call:
     """One step, through all of its attempts."""
 
-    __slots__ = ("attempt", "attrs", "directive", "kind", "name", "parent", "payload", "recorder", "scope")
+    __slots__ = (
+        "attempt",
+        "attrs",
+        "directive",
+        "kind",
+        "name",
+        "parent",
+        "payload",
+        "recorder",
+        "result",
+        "scope",
+    )
 
     def __init__(
         self, parent: Scope, kind: CallKind, name: str, payload: bytes, attrs: dict[str, Any]
@@ -95,13 +105,16 @@ class Call:
         span_id = new_span_id()
         self.scope = Scope(parent.recorder, span_id, kind, None, False, parent.meters, parent.path, span_id)
         self.kind = kind
-        self.name = recorded_name(name, parent.recorder.content.redactor)
+        self.name = parent.recorder.content.redactor.label(str(name))
+        """Redacted, since it may be built from data, as in `f"notify {address}"`."""
         self.payload = payload
         """The arguments or the request as a JSON object, not yet redacted."""
         self.attrs = attrs
         """Redacted labels for the start event."""
         self.attempt = 0
         self.directive: Directive | None = None
+        self.result: Any = None
+        """What the last attempt gave the program, unless it was over HTTP."""
 
     def begin(self) -> Directive | None:
         """Start the next attempt."""
@@ -123,6 +136,11 @@ class Call:
             self.fail(halt)
             raise
         return self.directive
+
+    def note_awaited(self) -> None:
+        """The function returned a coroutine, and the attempt lasts until that ends."""
+        self.directive = directive = self.directive or Directive()
+        directive.labels = directive.labels | {"awaited": True}
 
     def end(self, result: Any, attrs: dict[str, Any] = _NOTHING) -> None:
         try:
@@ -150,6 +168,7 @@ class Call:
         elif self.attempt > 1:
             last_failed.set(None)
         recorder.emit(event_type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
+        self.result = result
         for director in recorder.directors:
             director.observe(self, attrs, metrics)
         for meter in self.scope.meters or context.default_meters:
@@ -161,19 +180,25 @@ class Call:
         """Write an event that explains this step, such as `retry.scheduled`."""
         self.recorder.emit(type, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
 
+    def request_fields(self) -> dict[str, Raw]:
+        """The top-level fields of a model call's payload."""
+        return split_object(self.payload)
+
     def _write_start(self) -> None:
         recorder, start = self.recorder, CALL_EVENTS[self.kind].start
         if self.attempt > 1:
             self.note(start, {"name": self.name, **self.attrs, "attempt": self.attempt})
             return
         content = recorder.content
-        attrs = {"name": self.name, **self.attrs, **call_site(content.redactor)}
+        attrs = {"name": self.name, **self.attrs}
+        if "code" not in attrs:
+            attrs |= call_site(content.redactor)
         if content.mode == "none":
             attrs.pop("source", None)
         if self.kind == "llm":
             if self.parent.dispatcher:
                 attrs["dispatcher"] = self.parent.dispatcher
-            body = recorder.pieces.condense(split_object(self.payload), attrs.get("protocol", ""), content)
+            body = recorder.pieces.condense(self.request_fields(), attrs.get("protocol", ""), content)
             metrics = {"request_bytes": len(self.payload)}
         else:
             body, metrics = content.keep(self.payload), _NOTHING

@@ -18,8 +18,6 @@ _NOTHING: dict[str, Any] = {}
 class Span:
     """Give it to a driver, or use it as a `with` block."""
 
-    is_span = True
-
     def __init__(
         self,
         parent: Scope,

@@ -4,6 +4,7 @@ import builtins
 import functools
 import io
 import os
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -70,13 +71,20 @@ def recorded_stdin(events: Iterable[Event]) -> bytes:
     return text.encode()
 
 
+def expect_recorded_stdin() -> None:
+    """A rerun is fed UTF-8, whatever encoding the system has for files and pipes."""
+    if isinstance(sys.stdin, _Stdin):
+        sys.stdin.reconfigure(encoding="utf-8")
+
+
 def _is_the_commands_own() -> bool:
     """A child that its parent feeds will be fed again in a replay."""
     try:
         found = os.fstat(0)
     except OSError:
         return False
-    identity = f"{found.st_dev}:{found.st_ino}"
+    # Windows gives its pipes no number, so there only the first process can be sure of one.
+    identity = f"{found.st_dev}:{found.st_ino or (stat.S_ISFIFO(found.st_mode) and os.getpid())}"
     return os.environ.setdefault(STDIN_VARIABLE, identity) == identity
 
 

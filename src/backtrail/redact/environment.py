@@ -59,9 +59,12 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if len(value) >= 20 and value.replace("-", "").isalnum() and not value.islower():
         return "public" not in name
-    # Replacing every `postgres` or `not-needed` would wreck a run and protect nothing.
-    is_word = len(value) < 16 and value.replace("-", "").replace("_", "").isalpha() and value[1:].islower()
-    return not (is_word or is_placeholder(value) or re.search(NOT_CREDENTIALS, name))
+    return not (is_plain_word(value) or is_placeholder(value) or re.search(NOT_CREDENTIALS, name))
+
+
+def is_plain_word(value: str) -> bool:
+    """Replacing every `postgres` or `not-needed` would wreck a run and protect nothing."""
+    return len(value) < 16 and value.replace("-", "").replace("_", "").isalpha() and value[1:].islower()
 
 
 def rule_for(value: str) -> Rule:

@@ -1,72 +1,49 @@
 """Replaces secrets and personal data with stand-ins."""
 
-from collections import deque
-from functools import cached_property
-from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
-from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps, loads
 from backtrail.model.wire import Frame
-from backtrail.redact import credentials, environment, labels, personal
-from backtrail.redact.custom import CustomPattern
-from backtrail.redact.environment import variables
-from backtrail.redact.key import folder_key
-from backtrail.redact.scanner import Scanner
-from backtrail.redact.stand_ins import SECRET_KINDS, make_stand_in
+from backtrail.redact.echoes import Echoes, is_distinctive
+from backtrail.redact.rule import Hit
+from backtrail.redact.rulebook import Rulebook
+from backtrail.redact.scanner import apart
 from backtrail.redact.streams import Edit, redact_frames
 from backtrail.settings import Settings
-
-if TYPE_CHECKING:
-    from hashlib import blake2s
-
-KINDS = ("key", "password", "private_key", "env", "card", "national_id", "email", "phone")
-_RULES = (*credentials.RULES, *labels.RULES, *personal.RULES)
-_ECHO_CHARS = range(6, 257)
-_ECHO_VALUES = 32
-_ENVIRONMENT_CHECK_S = 0.0002
-"""A new variable is noticed at once, and a new value of an old one within this time."""
 
 
 class Redactor:
     def __init__(self, settings: Settings, *, create_key: bool = True) -> None:
         """Without `create_key`, which suits content that is not stored, nothing is ever written."""
-        off = {kind.strip().lower().replace("-", "_") for kind in settings.redact_off}
-        taken = frozenset({*KINDS, "secret", "custom"})
-        custom = [CustomPattern(name, pattern, taken) for name, pattern in settings.redact_patterns.items()]
-        kinds = [*KINDS, *(pattern.kind for pattern in custom)]
-        if unknown := sorted(off.difference(kinds)):
-            raise BacktrailError(
-                f"Bad setting: redact_off has no kind {unknown[0]!r}. The kinds are: {', '.join(kinds)}."
-            )
-        self._settings, self._create_key = settings, create_key
-        self._kinds = [kind for kind in kinds if kind not in off]
-        self._custom = [pattern for pattern in custom if pattern.kind not in off]
-        self._given: list[str] = []
-        self._secret_names: list[str] = []
-        self._lately: deque[str] = deque(maxlen=_ECHO_VALUES)
-        self._variables: dict[Any, Any] = {}
-        self._check_at = 0.0
-        self._scanner: Scanner | None = None
+        self._rules = Rulebook(settings, create_key=create_key)
+        self._of_process = Echoes()
+        self._of_run: Echoes | None = None
+        self.label: Callable[[str], str] = lru_cache(maxsize=4096)(self.text)
+        """`text` for names, paths and lines of code, which come again and again and in every run."""
+
+    def for_run(self, is_stored: Callable[[bytes], bool] = lambda _: False) -> "Redactor":
+        """The same rules, and each credential that they find is hidden wherever it turns up afterwards.
+
+        Not one that `is_stored` as it is already: hiding that protects nothing, and a replay that is
+        served its stand-in could not tell that the program's own copy is the same.
+        """
+        twin = object.__new__(Redactor)
+        vars(twin).update(vars(self))
+        twin._of_run = Echoes(lambda value: is_distinctive(value) and not is_stored(dumps(value)[1:-1]))
+        return twin
 
     def describe(self) -> dict[str, Any]:
         """The rules in force, as a run notes them. Runs with the same `key_id` have the same stand-ins."""
-        self._current_scanner()
-        # A pattern's text is left out: it may spell the very thing that it hides.
-        return {
-            "kinds": list(self._kinds),
-            "key_id": self._digest("", b"key id")[:6].hex(),
-            "secret_variables": list(self._secret_names),
-        }
+        return self._rules.describe()
 
     def json(self, data: bytes) -> bytes:
         """Valid JSON in, valid JSON out: the same object, if nothing was found."""
-        scanner = self._scanner
-        if scanner is None or perf_counter() > self._check_at or len(variables) != len(self._variables):
-            scanner = self._current_scanner()
-        if not scanner.may_find(data):
-            return data
-        return _edited(data, self._edits(data))
+        echoes = self._of_run
+        if self._rules.may_find(data) or (echoes and echoes.needles and echoes.may_find(data)):
+            return _edited(data, self._edits(data))
+        return data
 
     def text(self, text: str) -> str:
         data = dumps(text.encode(errors="backslashreplace").decode())
@@ -84,66 +61,39 @@ class Redactor:
 
     def replacements(self, data: bytes) -> dict[str, str]:
         """The live value, unescaped, behind each stand-in that `json(data)` adds, in order."""
-        hits = self._current_scanner().scan(bytes(data))
-        return {self._stand_in(hit.kind, hit.value): hit.value for hit in hits}
+        return {self._rules.stand_in(hit.kind, hit.value): hit.value for hit in self._hits(data)}
 
     def without_echoes(self, data: bytes) -> bytes:
-        """Redacted JSON, now also without the credentials that were lately found elsewhere.
+        """Redacted JSON, now also without the credentials that any run lately had, plain words included.
 
-        An error or a source line may quote a password with nothing to give it away. This is not for
-        arguments or requests: replay matches those, so their redaction must not depend on what came before.
+        For errors and source lines. Replay matches arguments and requests, so their redaction must not
+        depend on other runs.
         """
-        rules = [environment.rule_for(value) for value in set(self._lately.copy())]
-        return _edited(data, self._edits(data, Scanner(rules, []))) if rules else data
+        return _edited(data, self._edits_of(apart(self._of_process.scan(data))))
 
     def stand_ins_for(self, value: str) -> list[str]:
         """Every stand-in that a typed value may have, since it lacks the surroundings that told its kind."""
-        kinds = ["key", *(pattern.kind for pattern in self._custom)]
+        kinds = ["key", *(pattern.kind for pattern in self._rules.custom)]
         if value[1:].strip("0123456789Xx ().-") == "":
             kinds += ["phone", "national_id"]
         found = self.replacements(dumps(value))
-        guessed = (self._stand_in(kind, value) for kind in kinds if value)
+        guessed = (self._rules.stand_in(kind, value) for kind in kinds if value)
         return list(dict.fromkeys([*(text for text, live in found.items() if live == value), *guessed]))
 
-    def _edits(self, data: bytes, scanner: Scanner | None = None) -> list[Edit]:
-        hits = (scanner or self._current_scanner()).scan(bytes(data))
-        found = {hit.value for hit in hits if hit.kind in SECRET_KINDS and len(hit.value) in _ECHO_CHARS}
-        self._lately.extend(found.difference(self._lately.copy()))
-        return [(hit.start, hit.end, self._stand_in(hit.kind, hit.value).encode()) for hit in hits]
+    def _hits(self, data: bytes) -> list[Hit]:
+        data = bytes(data)
+        hits = self._rules.scanner().scan(data)
+        self._of_process.note(hits)
+        if self._of_run is None:
+            return hits
+        self._of_run.note(hits)
+        return apart([*hits, *self._of_run.scan(data)])
 
-    def _stand_in(self, kind: str, value: str) -> str:
-        return make_stand_in(kind, value, self._digest(value, b"stand-in"))
+    def _edits(self, data: bytes) -> list[Edit]:
+        return self._edits_of(self._hits(data))
 
-    def _digest(self, value: str, purpose: bytes) -> bytes:
-        return self._hash(value.encode(errors="surrogatepass"), key=self._key, person=purpose).digest()
-
-    @cached_property
-    def _hash(self) -> "type[blake2s]":
-        # Importing `hashlib` loads OpenSSL, which takes longer than all the rest of this package.
-        from hashlib import blake2s
-
-        return blake2s
-
-    @cached_property
-    def _key(self) -> bytes:
-        key = self._settings.redact_key.strip().encode()
-        return self._hash(key or folder_key(self._settings.home, create=self._create_key)).digest()
-
-    def _current_scanner(self) -> Scanner:
-        """The scanner, rebuilt if the environment has gained a secret."""
-        scanner = self._scanner
-        if scanner is None or variables != self._variables:
-            seen = dict(variables)
-            # A secret stays one after its variable is gone.
-            secrets = [*self._given, *environment.given_secrets()] if "env" in self._kinds else []
-            given = list(dict.fromkeys(secrets))[-environment.MAX_VALUES :]
-            if scanner is None or given != self._given:
-                rules = [*map(environment.rule_for, given), *(r for r in _RULES if r.kind in self._kinds)]
-                scanner = self._scanner = Scanner(rules, self._custom)
-            self._given, self._variables = given, seen
-            self._secret_names = sorted(environment.secret_variables())
-        self._check_at = perf_counter() + _ENVIRONMENT_CHECK_S
-        return scanner
+    def _edits_of(self, hits: list[Hit]) -> list[Edit]:
+        return [(hit.start, hit.end, self._rules.stand_in(hit.kind, hit.value).encode()) for hit in hits]
 
 
 def _edited(data: bytes, edits: list[Edit]) -> bytes:

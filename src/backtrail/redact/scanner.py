@@ -38,12 +38,7 @@ class Scanner:
         if self._custom:
             flat = Flat(data, 0, len(data))
             hits += _placed(flat, [hit for pattern in self._custom for hit in pattern.find(flat)])
-        apart: list[Hit] = []
-        for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
-            covered = apart[-1].end if apart else 0
-            if hit.end > covered:
-                apart.append(hit if hit.start >= covered else hit._replace(start=covered))
-        return apart
+        return apart(hits)
 
     def _built_in(self, data: bytes) -> Iterator[Hit]:
         trigger = self._triggers.first(data)
@@ -72,6 +67,16 @@ class Scanner:
             if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
                 return [hit for hit in _placed(flat, found) if hit.end >= start]
             reach *= 8
+
+
+def apart(hits: list[Hit]) -> list[Hit]:
+    """`hits` in order, each without what an earlier one covers."""
+    kept: list[Hit] = []
+    for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+        covered = kept[-1].end if kept else 0
+        if hit.end > covered:
+            kept.append(hit if hit.start >= covered else hit._replace(start=covered))
+    return kept
 
 
 def _placed(flat: Flat, hits: list[Hit]) -> Iterable[Hit]:

@@ -7,6 +7,7 @@ from math import isfinite
 from types import SimpleNamespace
 from typing import Any
 
+from backtrail.interruptions import pass_on_interruption
 from backtrail.jsontext import dumps
 from backtrail.model.pieces import TAG
 from backtrail.values import http
@@ -20,7 +21,6 @@ _REPR_CHARS = 500
 _INT_LIMIT = 10**1000
 _PLAIN_DEPTH = 12
 _FLAT = frozenset({str, int, bool, type(None)})
-_TAG_TEXT = dumps(TAG)
 _SIMPLE_BASES: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
 _FRAMEWORKS = ("agents.", "langchain", "langgraph.", "mcp.", "pydantic_ai.")
 
@@ -30,10 +30,11 @@ def dump(value: Any) -> bytes:
     try:
         if type(value) in _FLAT or _is_plain(value):
             data = dumps(value)
-            if len(data) <= MAX_TEXT_CHARS and data.find(_TAG_TEXT) < 0:
+            if len(data) <= MAX_TEXT_CHARS:
                 return data
         return dumps(_Encoder().encode(value))
-    except (ValueError, RuntimeError):
+    except (ValueError, RuntimeError) as error:
+        pass_on_interruption(error)
         # Lone surrogates, endless integers and changes by another thread are too rare to check for.
         return dumps(_SurrogateEncoder().encode(value))
 
@@ -47,7 +48,7 @@ def _is_plain(value: Any) -> bool:
             cls = type(node)
             if cls is dict:
                 for key in node:
-                    if type(key) is not str:
+                    if type(key) is not str or key == TAG:
                         return False
                 node = node.values()
             elif cls is not list:
@@ -105,7 +106,8 @@ class _Encoder:
             if cls is dict:
                 return self._dict(value)
             return self._items(value) if cls is list else self._typed(value, cls)
-        except Exception:
+        except Exception as error:
+            pass_on_interruption(error)
             # The value's own code failed, or another thread changed it under us.
             return _cut(cls, "unreadable")
         finally:
@@ -257,5 +259,6 @@ def _cut(cls: type, reason: str) -> dict[str, str]:
 def _repr(value: object) -> str | None:
     try:
         return repr(value)[:_REPR_CHARS].encode(errors="backslashreplace").decode()
-    except Exception:
+    except Exception as error:
+        pass_on_interruption(error)
         return None

@@ -1,0 +1,20 @@
+"""Tells the program's own exceptions from failures of the recording code that they interrupt."""
+
+from types import FrameType
+
+
+def pass_on_interruption(error: BaseException) -> None:
+    """Raise `error` again if a signal handler raised it, as one that enforces a deadline does."""
+    outer = error.__traceback__
+    while outer and (inner := outer.tb_next):
+        if _was_given(inner.tb_frame, outer.tb_frame):
+            raise error
+        outer = inner
+
+
+def _was_given(called: FrameType, caller: FrameType) -> bool:
+    """Only a signal handler, of whatever kind, is passed the frame that it seems to be called from."""
+    return any(
+        value is caller or (type(value) is tuple and any(item is caller for item in value))
+        for value in called.f_locals.values()
+    )
