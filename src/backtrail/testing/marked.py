@@ -6,7 +6,6 @@ from pathlib import Path
 
 from backtrail.capture import install_hooks
 from backtrail.errors import BacktrailError
-from backtrail.evals.recordings import read_recording, recording_of
 from backtrail.model.events import Event
 from backtrail.model.run import Run
 from backtrail.record import context, environment, process
@@ -19,6 +18,7 @@ from backtrail.replay.scratch import read_journals, scratch_settings
 from backtrail.replay.swapping import swapped
 from backtrail.settings import Settings, load_settings
 from backtrail.testing.explaining import explain
+from backtrail.testing.recordings import read_recording, recording_of
 from backtrail.workspace.building import build
 
 __tracebackhide__ = True

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from backtrail.errors import BacktrailError
-from backtrail.evals.recordings import read_recording
 from backtrail.model.run import Failure, Run
 from backtrail.record.agent_spans import as_agent
 from backtrail.replay.in_process import replay_call, replaying
@@ -22,6 +21,7 @@ from backtrail.replay.rerun import Rerunner
 from backtrail.replay.verdict import Verdict, judge
 from backtrail.settings import Settings, load_settings
 from backtrail.testing.explaining import last_pinned
+from backtrail.testing.recordings import read_recording
 
 __tracebackhide__ = True
 

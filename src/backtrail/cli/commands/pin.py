@@ -34,8 +34,8 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
     Writes a test and a redacted recording beside it, once the test has passed here with no key. It then
     passes offline on any machine, until a prompt, a tool call or the answer changes.
     """
-    from backtrail.evals.pinning import name_of_test, pin
     from backtrail.terminal.progress import waiting
+    from backtrail.testing.pinning import name_of_test, pin
 
     if options.given:
         raise BacktrailError(
@@ -55,12 +55,12 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
 
 
 def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
-    from backtrail.evals.pin_source import has_failed
-    from backtrail.evals.pinning import edit_of
     from backtrail.model.formatting import short_id
     from backtrail.store.base import RunQuery
     from backtrail.terminal.console import stdout_console
     from backtrail.terminal.style import next_step
+    from backtrail.testing.pin_source import has_failed
+    from backtrail.testing.pinning import edit_of
 
     console, ref = stdout_console(), short_id(run.id)
     console.print(f"Pinned run {ref}. The test passes offline, with no key.", style="good")

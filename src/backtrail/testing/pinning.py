@@ -14,8 +14,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from backtrail.errors import BacktrailError
-from backtrail.evals.pin_source import Call, Code, source_of_test
-from backtrail.evals.recordings import recording_of
 from backtrail.model.formatting import short_id
 from backtrail.model.run import Run
 from backtrail.redact import Redactor
@@ -24,6 +22,8 @@ from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
 from backtrail.replay.verdict import end_labels
 from backtrail.settings import Settings
+from backtrail.testing.pin_source import Call, Code, source_of_test
+from backtrail.testing.recordings import recording_of
 
 _BASE_URLS = {
     "OPENAI_BASE_URL": r"(?!/v1/(?:chat|responses|embeddings))(.*)/(?:chat/completions|responses|embeddings)",
