@@ -70,6 +70,29 @@ def test_a_budget_stops_the_agent_before_the_next_call(recording, limit, call, u
     assert note.attrs == {"resource": resource, "limit": amount, "used": used, "stopped": True}
 
 
+def test_a_model_that_reports_no_usage_is_counted_by_size_but_not_by_its_images(recording):
+    silent, made = backtrail.llm(lambda prompt, image: "ok"), []
+
+    @backtrail.agent(budget=Budget(tokens=1200))
+    def work():
+        for _ in range(10):
+            made.append(silent("word " * 400, image="QUJD" * 100_000))
+
+    with recording(), pytest.raises(BudgetExceeded, match="tokens"):
+        work()
+    assert len(made) == 3
+
+
+def test_a_model_with_no_price_is_not_free(recording):
+    def work():
+        return [ask(key) for key in range(3)]
+
+    with recording(), pytest.raises(BudgetExceeded, match="no known price"):
+        backtrail.agent(work, budget=Budget(cost_usd=1))()
+    with recording():
+        assert len(backtrail.agent(work, budget=Budget(cost_usd=1, tokens=1000))()) == 3
+
+
 def test_a_time_budget_stops_parallel_tasks(recording):
     @backtrail.agent(budget=Budget(time_s=0.001))
     async def work():

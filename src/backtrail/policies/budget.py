@@ -39,12 +39,13 @@ class Budget:
 class BudgetExceeded(Exception):
     """What an agent with a budget raises once that has stopped it."""
 
-    def __init__(self, resource: str, limit: float, used: float) -> None:
+    def __init__(self, resource: str, limit: float, used: float | None) -> None:
         super().__init__(resource, limit, used)
         self.resource = resource
         """`tokens`, `cost_usd`, `time_s`, `steps` or `retries`."""
         self.limit = limit
         self.used = used
+        """`None` if the cost cannot be known."""
 
     def __str__(self) -> str:
         return describe_breach(*self.args)

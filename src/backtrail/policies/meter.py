@@ -1,27 +1,33 @@
 """Counts what calls spend, and refuses the first one that a budget no longer covers."""
 
+import re
 import threading
 import time
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from backtrail import values
 from backtrail.errors import Halt
+from backtrail.jsontext import dumps
 from backtrail.model.messages import Message, Reply, Usage
 from backtrail.model.run import Run, Step
 from backtrail.record.context import Scope
 from backtrail.record.guard import warn_once
-from backtrail.record.seam import Call
+from backtrail.record.seam import Call, last_failed
 
 if TYPE_CHECKING:
     from backtrail.policies.budget import Budget
 
 _RESOURCES = ("tokens", "cost_usd", "time_s", "steps", "retries")
+_PRICE_IT = "Add it to `prices` in [tool.backtrail], or limit tokens too."
+_BYTES_PER_TOKEN = 4
+_MEDIA = re.compile(rb"[A-Za-z0-9+/]{256,}")
+"""Base64, whose length says nothing of its tokens."""
 
 
 class BudgetStop(Halt):
     """Carries the stop from the refused call, past retries and frameworks, up to the budget's agent."""
 
-    def __init__(self, resource: str, limit: float, used: float, depth: int) -> None:
+    def __init__(self, resource: str, limit: float, used: float | None, depth: int) -> None:
         super().__init__(resource, limit, used, depth)
         self.depth = depth
         """How many budgets enclose the one that is spent."""
@@ -30,7 +36,9 @@ class BudgetStop(Halt):
         return describe_breach(*self.args[:3])
 
 
-def describe_breach(resource: str, limit: float, used: float) -> str:
+def describe_breach(resource: str, limit: float, used: float | None) -> str:
+    if used is None:
+        return f"a model has no known price, so the budget cannot hold {resource} to {limit:g}. {_PRICE_IT}"
     return f"the budget is spent: {resource} is at {used:g}, and the limit is {limit:g}"
 
 
@@ -45,6 +53,7 @@ class Meter:
         self._started = time.monotonic()
         self._reported: set[str] = set()
         self._charged_inside: set[str] = set()
+        self._is_cost_known = True
         self._lock = threading.RLock()
 
     def admit(self, call: Call) -> None:
@@ -65,7 +74,8 @@ class Meter:
         cost_usd = _cost_usd(call, reply, result) if "cost_usd" in self._limits else 0
         with self._lock:
             self._used["tokens"] += tokens
-            self._used["cost_usd"] += cost_usd
+            self._used["cost_usd"] += cost_usd or 0
+            self._is_cost_known &= cost_usd is not None
         if not self.budget.stop:
             self.report_breaches(call.scope)
 
@@ -73,18 +83,24 @@ class Meter:
         """Record each limit that was passed without stopping anything."""
         with self._lock:
             for resource, limit in self._limits.items():
-                if self._spent(resource) > limit:
-                    self._report(scope, resource, stopped=False)
+                if (used := self._spent(resource)) > limit:
+                    self._report(scope, resource, used, stopped=False)
 
     def _refuse_if_spent(self, call: Call, counted: str | None) -> None:
         for resource, limit in self._limits.items():
             applies = resource == counted or resource not in ("steps", "retries")
             if applies and (used := self._spent(resource)) >= limit:
-                self._report(call.scope, resource, stopped=True)
-                call.directive = None
-                for outer in call.scope.meters[: self._depth]:
-                    cast("Meter", outer)._count(counted, -1)
-                raise BudgetStop(resource, limit, used, self._depth)
+                self._refuse(call, counted, resource, used)
+        # A model with no price is not free, and nothing else would bound what it spends.
+        if call.kind == "llm" and not self._is_cost_known and "tokens" not in self._limits:
+            self._refuse(call, counted, "cost_usd", None)
+
+    def _refuse(self, call: Call, counted: str | None, resource: str, used: float | None) -> NoReturn:
+        self._report(call.scope, resource, used, stopped=True)
+        call.directive = None
+        for outer in call.scope.meters[: self._depth]:
+            cast("Meter", outer)._count(counted, -1)
+        raise BudgetStop(resource, self._limits[resource], used, self._depth)
 
     def _count(self, counted: str | None, change: int) -> None:
         if counted:
@@ -95,11 +111,10 @@ class Meter:
         used = time.monotonic() - self._started if resource == "time_s" else self._used[resource]
         return round(used, 6)
 
-    def _report(self, scope: Scope, resource: str, *, stopped: bool) -> None:
+    def _report(self, scope: Scope, resource: str, used: float | None, *, stopped: bool) -> None:
         if resource not in self._reported:
             self._reported.add(resource)
-            limit, used = self._limits[resource], self._spent(resource)
-            attrs = {"resource": resource, "limit": limit, "used": used, "stopped": stopped}
+            attrs = {"resource": resource, "limit": self._limits[resource], "used": used, "stopped": stopped}
             scope.recorder.emit("budget.exceeded", scope.span_id, attrs=attrs)
 
     def _reply(self, call: Call, metrics: dict[str, Any], result: Any) -> Reply | None:
@@ -110,13 +125,22 @@ class Meter:
         if is_inner_model_call(call) and call.parent.step_id:
             self._charged_inside.add(call.parent.step_id)
         if result is None:
-            return Reply(Message("assistant"), usage=Usage(*map(metrics.get, Usage.__struct_fields__)))
-        from backtrail.providers.function import Function
+            reply = Reply(Message("assistant"), usage=Usage(*map(metrics.get, Usage.__struct_fields__)))
+        else:
+            from backtrail.providers.function import Function
 
-        return Function().read_result(values.plain(values.encode(result)))
+            reply = Function().read_result(values.plain(values.encode(result)))
+        # OpenAI's streams report none unless they are asked to, and would never reach a limit.
+        if reply.usage.input_tokens is None and last_failed.get() is not call:
+            reply.usage = Usage(_estimate(call.payload), _estimate(dumps(reply.message.text or "")))
+        return reply
 
 
-def _cost_usd(call: Call, reply: Reply | None, result: Any) -> float:
+def _estimate(data: bytes) -> int:
+    return len(_MEDIA.sub(b"", data)) // _BYTES_PER_TOKEN
+
+
+def _cost_usd(call: Call, reply: Reply | None, result: Any) -> float | None:
     if isinstance(result, dict) and type(result.get("cost_usd")) in (int, float):
         return float(result["cost_usd"])
     if reply is None or reply.usage.input_tokens is None:
@@ -129,11 +153,8 @@ def _cost_usd(call: Call, reply: Reply | None, result: Any) -> float:
     step.reply, step.usage = reply, reply.usage
     price_run(Run(id="", trace_id="", steps=[step]), call.recorder.settings)
     if step.cost_usd is None:
-        warn_once(
-            f"{call.name} has no known price, so the cost budget cannot count it. "
-            "Add it to `prices` in [tool.backtrail], or limit tokens."
-        )
-    return step.cost_usd or 0.0
+        warn_once(f"{call.name} has no known price, so the cost budget cannot count it. {_PRICE_IT}")
+    return step.cost_usd
 
 
 def is_inner_model_call(call: Call) -> bool:

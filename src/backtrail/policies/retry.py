@@ -67,5 +67,7 @@ def _retry_after_s(error: Exception) -> float:
         return max(0.0, float(text))
     from email.utils import mktime_tz, parsedate_tz
 
-    date = parsedate_tz(text)
-    return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(text):
+            return max(0.0, mktime_tz(date) - time.time())
+    return 0.0
