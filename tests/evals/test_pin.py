@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import sys
 
@@ -159,3 +160,24 @@ def test_a_run_from_a_file_starts_only_what_the_user_names(project):
     project.cli("export", "last", "--format", "jsonl", "-o", "run.jsonl")
     assert "Name the program" in project.cli("pin", "run.jsonl", code=3).stderr
     project.cli("pin", "run.jsonl", "--agent", "agent:plan")
+
+
+def test_a_fix_that_is_not_in_the_code_is_refused_with_the_way_on(project, server):
+    source = """
+        import os, httpx2
+        messages = [{"role": "system", "content": "Guess."}, {"role": "user", "content": "135 * 28"}]
+        reply = httpx2.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json={"messages": messages})
+        print(reply.json()["choices"][0]["message"]["content"])
+    """
+    server.answer = lambda request: Say("3780" if "Work it out." in str(request) else "13528")
+    project.python("-m", "backtrail", "run", "--", sys.executable, project.write("agent.py", source))
+    project.cli("fork", "last", "--at", "1", "--system", "Work it out.", "--expect", "3780")
+    refusal = project.cli("pin", "last", code=2).stderr
+    assert "agent.py:" in refusal
+    assert "system: Work it out." in refusal
+
+    project.write("agent.py", source.replace("Guess.", "Work it out."))
+    for command in refusal.splitlines()[-1].split("&&"):
+        project.cli(*shlex.split(command)[1:])
+    [test] = project.path.glob("tests/*.py")
+    assert 'assert replay.answer == "3780"' in test.read_text("utf-8")

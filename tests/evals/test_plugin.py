@@ -43,12 +43,12 @@ async def test_book(backtrail_run):
     assert await book("Rome") == "booked"
     assert_tool_order(backtrail_run(), "look_up", "book")
 """
+ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def run_tests(project, *flags, code=0):
     plugins = ("-p", "backtrail.pytest_plugin", "-p", "pytest_asyncio.plugin", "-p", "xdist.plugin")
-    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    return project.python("-m", "pytest", *plugins, *flags, code=code, env=env).stdout
+    return project.python("-m", "pytest", *plugins, *flags, code=code, env=ALONE).stdout
 
 
 def test_records_only_when_asked_and_then_replays(project):
@@ -89,12 +89,40 @@ def test_other_tests_are_left_alone(project):
         "test_other.py",
         """
         import sys
-        def test_other():
+        from importlib.machinery import SourceFileLoader
+
+        def test_other(pytestconfig):
             loaded = {name for name in sys.modules if "backtrail" in name}
             assert loaded == {"backtrail", "backtrail.pytest_plugin"}
+            around_each_test = pytestconfig.hook.pytest_runtest_call.get_hookimpls()
+            assert not [hook for hook in around_each_test if "backtrail" in hook.plugin_name]
+
+            import backtrail.errors
+            assert isinstance(backtrail.errors.__loader__, SourceFileLoader)
         """,
     )
-    run_tests(project)
+    # As pytest itself does for a package that is installed from a wheel.
+    project.write("installed.py", "import pytest; pytest.register_assert_rewrite('backtrail')")
+    project.python("-m", "pytest", "-p", "installed", "-p", "backtrail.pytest_plugin", env=ALONE)
+
+
+def test_a_marker_that_a_fixture_adds_holds_the_calls_back(project):
+    project.write("agent.py", AGENT)
+    project.write(
+        "test_agent.py",
+        """
+        import pytest
+        from agent import plan
+
+        @pytest.fixture(autouse=True)
+        def offline(request):
+            request.applymarker(pytest.mark.backtrail)
+
+        def test_plan():
+            plan("Oslo")
+        """,
+    )
+    assert "has no recording" in run_tests(project, code=1)
 
 
 def test_each_assertion_can_fail(project):

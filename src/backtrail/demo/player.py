@@ -57,4 +57,4 @@ def _launcher() -> str:
     """What to type for Backtrail: its environment may not be active, as under `make demo`."""
     if shutil.which("backtrail"):
         return "backtrail"
-    return sys.argv[0] if os.access(sys.argv[0], os.X_OK) else f"{sys.executable} -m backtrail"
+    return f"{sys.executable} -m backtrail" if sys.argv[0].endswith("__main__.py") else sys.argv[0]

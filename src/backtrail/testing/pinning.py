@@ -62,23 +62,23 @@ def edit_of(run: Run) -> dict[str, Any]:
 
 def _check_change_is_in_the_code(run: Run) -> None:
     """A recording holds each request as the program made it, before a fork's flags changed it."""
-    if flags := [f"--{name}" for name in REQUEST_FIELDS if name in edit_of(run)]:
-        allowed = sorted({step.name for step in run.tool_steps if end_labels(step, "live")})
-        fork = [
-            "backtrail",
-            "fork",
-            short_id(run.parent_run_id or run.id),
-            "--at",
-            str(run.attrs["fork"].get("at")),
-        ]
-        fork += [f"--live-tools={','.join(allowed)}"] * bool(allowed)
-        expected = [note.attrs.get("expected") for note in run.notes if note.type == "fork.result"]
-        fork += [f"--expect={text}" for text in expected if text]
-        raise BacktrailError(
-            f"This fork was changed by {' and '.join(flags)}, not in your code. Its test would pass with the "
-            "fault, and fail once that is fixed. Make the same change in your code, then:\n"
-            f"  {shlex.join(fork)} && backtrail pin last"
-        )
+    if not (changes := {name: edit_of(run)[name] for name in REQUEST_FIELDS if name in edit_of(run)}):
+        return
+    at = run.attrs["fork"].get("at")
+    fork = ["backtrail", "fork", short_id(run.parent_run_id or run.id), "--at", str(at)]
+    if allowed := sorted({step.name for step in run.tool_steps if end_labels(step, "live")}):
+        fork.append(f"--live-tools={','.join(allowed)}")
+    expected = (note.attrs.get("expected") for note in run.notes if note.type == "fork.result")
+    fork += [f"--expect={text}" for text in expected if text]
+    site = next((step.attrs.get("code") for step in run.llm_steps if step.number >= at), None)
+    raise BacktrailError(
+        f"This fork was changed by {' and '.join(f'--{name}' for name in changes)}, and your code still "
+        "sends the old request. Its test would pass with the fault, and fail once that is fixed.\n"
+        f"1. Make the change in your code{f', for the model call at {site}' if site else ''}:\n"
+        + "".join(f"     {name}: {value}\n" for name, value in changes.items())
+        + "2. Fork with no edit, which calls the model again, and pin that:\n"
+        f"     {shlex.join(fork)} && backtrail pin last"
+    )
 
 
 def pin(run: Run, program: Program, plan: Plan, settings: Settings, test: Path, *, force: bool) -> None:

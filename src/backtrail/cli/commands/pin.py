@@ -77,7 +77,7 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
             "It does not prove a fix.",
             style="warn",
         )
-    commands = [f"pytest {shlex.quote(str(test))}"]
+    commands = [f"pytest {shlex.quote(test.as_posix())}"]
     if has_failed(run) or workspace.diagnose(run).health == "unhealthy":
         console.print(
             "This run failed. The test proves that the failure repeats. It does not prove that the agent is "
