@@ -2,9 +2,8 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,6 +11,9 @@ from backtrail.errors import BacktrailError
 from backtrail.record.recorder import RunAddress
 from backtrail.record.stdin import STDIN_VARIABLE
 from backtrail.settings import Settings
+
+if TYPE_CHECKING:
+    import subprocess
 
 LAUNCH_VARIABLE = "BACKTRAIL_LAUNCH"
 PLAN_VARIABLE = "BACKTRAIL_PLAN"
@@ -45,6 +47,9 @@ def environment(launch: Launch, settings: Settings, hash_seed: str) -> dict[str,
 
 
 def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
+    # The launched program imports this module too, and has no need of it.
+    import subprocess
+
     try:
         return subprocess.Popen(command, env=env, **options)
     except OSError as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack, o
 from backtrail.errors import BacktrailError
 from backtrail.model.events import CallKind
 from backtrail.record.arguments import Parameters
+from backtrail.record.callsite import innermost
 from backtrail.record.context import current_scope
 from backtrail.record.drivers import Args, Function, Kwargs
 from backtrail.record.retries import about_to_repeat, repeated
@@ -99,13 +100,15 @@ def _decorate(kind: CallKind, function: Function | None, options: StepOptions) -
 def _opener(
     kind: CallKind, name: str, function: Function, attrs: dict[str, Any]
 ) -> Callable[[Args, Kwargs], Call | None]:
-    parameters = Parameters(function)
+    parameters, own = Parameters(function), innermost(function)
 
     def open_call(args: Args, kwargs: Kwargs) -> Call | None:
         if (scope := current_scope()) is None:
             return None
         payload, failed = parameters.dump(args, kwargs), about_to_repeat.get()
-        return (failed and repeated(failed, scope, name, payload)) or Call(scope, kind, name, payload, attrs)
+        return (failed and repeated(failed, scope, name, payload)) or Call(
+            scope, kind, name, payload, attrs, own
+        )
 
     return open_call
 

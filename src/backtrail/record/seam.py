@@ -8,7 +8,8 @@ adapts a library to `Call` gets them all.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from types import FunctionType
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -21,9 +22,6 @@ from backtrail.record.callsite import call_site
 from backtrail.record.context import Scope
 from backtrail.record.ids import new_span_id
 from backtrail.record.pieces import split_object
-
-if TYPE_CHECKING:
-    from backtrail.redact import Redactor
 
 _NOTHING: dict[str, Any] = {}
 
@@ -77,28 +75,17 @@ class Meter(Protocol):
     def charge(self, call: "Call", metrics: dict[str, Any], result: Any) -> None: ...
 
 
-def recorded_name(name: str, redactor: "Redactor") -> str:
-    return redactor.label(str(name))
-
-
 class Call:
     """One step, through all of its attempts."""
 
-    __slots__ = (
-        "attempt",
-        "attrs",
-        "directive",
-        "kind",
-        "name",
-        "parent",
-        "payload",
-        "recorder",
-        "result",
-        "scope",
-    )
-
     def __init__(
-        self, parent: Scope, kind: CallKind, name: str, payload: bytes, attrs: dict[str, Any]
+        self,
+        parent: Scope,
+        kind: CallKind,
+        name: str,
+        payload: bytes,
+        attrs: dict[str, Any],
+        function: FunctionType | None = None,
     ) -> None:
         self.parent = parent
         self.recorder = parent.recorder
@@ -111,6 +98,8 @@ class Call:
         """The arguments or the request as a JSON object, not yet redacted."""
         self.attrs = attrs
         """Redacted labels for the start event."""
+        self.function = function
+        """The user's function that the step runs."""
         self.attempt = 0
         self.directive: Directive | None = None
         self.result: Any = None
@@ -190,9 +179,7 @@ class Call:
             self.note(start, {"name": self.name, **self.attrs, "attempt": self.attempt})
             return
         content = recorder.content
-        attrs = {"name": self.name, **self.attrs}
-        if "code" not in attrs:
-            attrs |= call_site(content.redactor)
+        attrs = {"name": self.name, **self.attrs, **call_site(content.redactor, self.function)}
         if content.mode == "none":
             attrs.pop("source", None)
         if self.kind == "llm":

@@ -1,11 +1,12 @@
 """The check digits of cards and national ids."""
 
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+"""The sum of the digits of twice each digit."""
 _TAIWAN_LETTERS = "ABCDEFGHJKLMNPQRSTUVXYWZIO"
 
 
 def is_luhn(digits: str) -> bool:
-    doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
-    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+    return sum(map(int, digits[::-2] + digits[-2::-2].translate(_DOUBLED))) % 10 == 0
 
 
 def is_china_id(text: str) -> bool:

@@ -1,7 +1,8 @@
 """Credentials that were found beside their names, and may be quoted again with nothing to give them away."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from backtrail.redact.environment import MAX_CHARS, is_plain_word, rule_for
@@ -16,29 +17,35 @@ _MAX_VALUES = 32
 
 class Echoes:
     def __init__(self, is_worth_hiding: Callable[[str], bool] = bool) -> None:
+        """`is_worth_hiding` is asked about a value when it is first quoted alone."""
         self.needles: dict[str, bytes] = {}
         """By value, a part of it that no escaping changes. Replaced whole, since threads share it."""
         self._is_worth_hiding = is_worth_hiding
-        self._declined: frozenset[str] = frozenset()
+        self._verdicts: dict[str, bool] = {}
 
-    def note(self, hits: Iterable[Hit]) -> None:
-        found = (hit.value for hit in hits if hit.kind in _NAMED_KINDS)
-        values = [value for value in dict.fromkeys(found) if _MIN_CHARS <= len(value) <= MAX_CHARS]
-        for value in values[-_MAX_VALUES:]:
-            if value in self.needles or value in self._declined:
-                continue
-            if self._is_worth_hiding(value):
-                latest = list(self.needles.items())[1 - _MAX_VALUES :]
-                self.needles = {**dict(latest), value: _needle(value)}
-            else:
-                self._declined = frozenset([*list(self._declined)[1 - _MAX_VALUES :], value])
+    def note(self, hits: Sequence[Hit]) -> None:
+        named = [hit.value for hit in hits if hit.kind in _NAMED_KINDS and len(hit.value) >= _MIN_CHARS]
+        if new := [value for value in named if value not in self.needles and len(value) <= MAX_CHARS]:
+            latest = list(dict.fromkeys([*self.needles, *new]))[-_MAX_VALUES:]
+            self.needles = {value: self.needles.get(value) or _needle(value) for value in latest}
+            self._verdicts = {
+                value: is_so for value, is_so in self._verdicts.copy().items() if value in latest
+            }
 
     def may_find(self, data: bytes) -> bool:
         return any(needle in data for needle in self.needles.values())
 
-    def scan(self, data: bytes) -> list[Hit]:
-        present = (value for value, needle in self.needles.items() if needle in data)
-        return [hit for value in present for hit in _scanner_of(value).scan(data)]
+    def scan(self, data: bytes, named: Sequence[Hit] = ()) -> list[Hit]:
+        """The places of each value that `data` holds more often than `named` accounts for."""
+        counts = Counter(hit.value for hit in named)
+        quoted = [value for value, needle in self.needles.items() if data.count(needle) > counts[value]]
+        return [hit for value in quoted if self._hides(value) for hit in _scanner_of(value).scan(data)]
+
+    def _hides(self, value: str) -> bool:
+        verdicts = self._verdicts
+        if value not in verdicts:
+            verdicts[value] = self._is_worth_hiding(value)
+        return verdicts[value]
 
 
 def is_distinctive(value: str) -> bool:

@@ -38,15 +38,15 @@ def secret_variables() -> dict[str, str]:
     return {name: value.strip() for name, value in os.environ.copy().items() if _is_secret(name, value)}
 
 
-def given_secrets() -> list[str]:
-    """The values of secret-looking variables and command-line flags."""
+def secret_flags() -> list[str]:
+    """The values of secret-looking flags on the command line."""
     flags = []
     for word, following in pairwise([*sys.orig_argv, ""]):
         name, equals, value = word.partition("=")
         # `--key` and `--sort-key` more often name a field.
         if name.startswith("--") and not name.endswith(("--key", "sort-key")):
             flags.append((name, value if equals else following))
-    return [*secret_variables().values(), *(value for name, value in flags if _is_secret(name, value))]
+    return [value for name, value in flags if _is_secret(name, value)]
 
 
 def _is_secret(name: str, value: str) -> bool:

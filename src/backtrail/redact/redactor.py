@@ -87,7 +87,8 @@ class Redactor:
         if self._of_run is None:
             return hits
         self._of_run.note(hits)
-        return apart([*hits, *self._of_run.scan(data)])
+        echoes = self._of_run.scan(data, hits)
+        return apart(hits + echoes) if echoes else hits
 
     def _edits(self, data: bytes) -> list[Edit]:
         return self._edits_of(self._hits(data))

@@ -1,6 +1,7 @@
 """The rules in force in one process, and the key of its stand-ins."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,7 @@ class Rulebook:
                 f"Bad setting: redact_off has no kind {unknown[0]!r}. The kinds are: {', '.join(kinds)}."
             )
         self.custom = [pattern for pattern in custom if pattern.kind not in off]
+        self.stand_in: Callable[[str, str], str] = lru_cache(maxsize=1024)(self._stand_in)
         self._settings, self._create_key = settings, create_key
         self._kinds = [kind for kind in kinds if kind not in off]
         self._given: list[str] = []
@@ -57,19 +59,18 @@ class Rulebook:
         """The scanner, rebuilt if the environment has gained a secret."""
         scanner = self._scanner
         if scanner is None or variables != self._variables:
-            seen = dict(variables)
+            seen, named = dict(variables), environment.secret_variables()
             # A secret stays one after its variable is gone.
-            secrets = [*self._given, *environment.given_secrets()] if "env" in self._kinds else []
-            given = list(dict.fromkeys(secrets))[-environment.MAX_VALUES :]
+            secrets = [*self._given, *named.values(), *environment.secret_flags()]
+            given = list(dict.fromkeys(secrets))[-environment.MAX_VALUES :] if "env" in self._kinds else []
             if scanner is None or given != self._given:
                 rules = [*map(environment.rule_for, given), *(r for r in _RULES if r.kind in self._kinds)]
                 scanner = self._scanner = Scanner(rules, self.custom)
-            self._given, self._variables = given, seen
-            self._secret_names = sorted(environment.secret_variables())
+            self._given, self._variables, self._secret_names = given, seen, sorted(named)
         self._check_at = perf_counter() + _ENVIRONMENT_CHECK_S
         return scanner
 
-    def stand_in(self, kind: str, value: str) -> str:
+    def _stand_in(self, kind: str, value: str) -> str:
         return make_stand_in(kind, value, self._digest(value, b"stand-in"))
 
     def _digest(self, value: str, purpose: bytes) -> bytes:

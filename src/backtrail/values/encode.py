@@ -3,6 +3,7 @@
 from collections import deque
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from math import isfinite
 from types import SimpleNamespace
 from typing import Any
@@ -233,6 +234,7 @@ class _SurrogateEncoder(_Encoder):
         return self._pairs(mapping)
 
 
+@lru_cache(maxsize=512)
 def record_fields(cls: type) -> list[str] | None:
     """The fields of a dataclass, an attrs class or a msgspec struct."""
     if hasattr(cls, "__dataclass_fields__"):

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,15 +22,21 @@ class UnrestorableError(Exception):
 
 
 def restore(data: Any) -> Any:
+    # A function that defines a class makes a new one each time it runs.
+    _loaded_class.cache_clear()
+    return _restore(data)
+
+
+def _restore(data: Any) -> Any:
     if type(data) is list:
-        return [restore(item) for item in data]
+        return [_restore(item) for item in data]
     if type(data) is not dict:
         return data
     kind = data.get(TAG)
     if kind is None:
-        return {key: restore(value) for key, value in data.items()}
+        return {key: _restore(value) for key, value in data.items()}
     if kind == "pairs":
-        return {restore(key): restore(value) for key, value in data["value"]}
+        return {_restore(key): _restore(value) for key, value in data["value"]}
     if kind in ("opaque", "cut"):
         raise UnrestorableError(unrestorable(data))
     try:
@@ -44,6 +51,7 @@ def restore(data: Any) -> Any:
         raise UnrestorableError(f"a {data.get('type')} that cannot be rebuilt ({error})") from error
 
 
+@cache
 def _loaded_class(name: str) -> type:
     module, _, qualname = name.partition(":")
     found: Any = sys.modules.get(module)
@@ -72,48 +80,48 @@ def _require(condition: object, what: str) -> None:
 
 def _items(cls: Any, value: Any) -> Any:
     _require(issubclass(cls, tuple | list | set | frozenset | deque), "a collection")
-    return cls(restore(value))
+    return cls(_restore(value))
 
 
 def _namedtuple(cls: Any, value: Any) -> Any:
     _require(issubclass(cls, tuple), "a named tuple")
-    return cls._make(restore(value).values())
+    return cls._make(_restore(value).values())
 
 
 def _mapping(cls: Any, value: Any) -> Any:
     _require(issubclass(cls, dict), "a dict")
-    return cls(None, restore(value)) if issubclass(cls, defaultdict) else cls(restore(value))
+    return cls(None, _restore(value)) if issubclass(cls, defaultdict) else cls(_restore(value))
 
 
 def _enum(cls: Any, value: Any) -> Any:
     _require(issubclass(cls, Enum), "an enum")
-    return cls(restore(value))
+    return cls(_restore(value))
 
 
 def _record(cls: Any, value: Any) -> Any:
     _require(cls is SimpleNamespace or record_fields(cls) is not None, "a dataclass")
     if cls is SimpleNamespace or hasattr(cls, "__struct_fields__"):
-        return cls(**restore(value))
+        return cls(**_restore(value))
     record = object.__new__(cls)
-    for name, field in restore(value).items():
+    for name, field in _restore(value).items():
         object.__setattr__(record, name, field)
     return record
 
 
 def _pydantic(cls: Any, value: Any) -> Any:
     _require(hasattr(cls, "__pydantic_fields__"), "a Pydantic model")
-    return cls.model_construct(_fields_set=set(value["set"]), **restore(value["fields"]))
+    return cls.model_construct(_fields_set=set(value["set"]), **_restore(value["fields"]))
 
 
 def _subclass(cls: Any, value: Any) -> Any:
-    base: Any = type(simple := restore(value))
+    base: Any = type(simple := _restore(value))
     _require(base in (str, int, float) and issubclass(cls, base), "text or a number")
     # A compiled subclass, such as NumPy's, must be made by its own constructor.
     return cls(simple) if cls.__module__ == "numpy" else base.__new__(cls, simple)
 
 
 def _http(cls: Any, value: Any) -> Any:
-    parts = restore(value)
+    parts = _restore(value)
     if type_name(cls) in http.REQUESTS:
         return cls(parts["method"], parts["url"])
     _require(type_name(cls) in http.RESPONSES, "an HTTP response")
@@ -122,7 +130,7 @@ def _http(cls: Any, value: Any) -> Any:
 
 def _array(cls: Any, value: Any) -> Any:
     numpy = sys.modules["numpy"]
-    array = numpy.array(restore(value["items"]), value["dtype"]).reshape(value["shape"])
+    array = numpy.array(_restore(value["items"]), value["dtype"]).reshape(value["shape"])
     return array if cls is numpy.ndarray else array[()]
 
 
@@ -158,7 +166,7 @@ def _loosely(data: Any) -> Any:
     if type(data) is dict and TAG not in data:
         return {key: _loosely(item) for key, item in data.items()}
     try:
-        return restore(data)
+        return _restore(data)
     except UnrestorableError:
         return plain(data)
 
