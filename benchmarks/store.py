@@ -119,7 +119,7 @@ def copy_of(template: tuple[bytes, Entry], number: int, utc_offset_s: int) -> En
 
 def grow(workspace: Workspace, runs: int) -> None:
     store = workspace.store
-    if queries.outdated(store, workspace.indexer.version):
+    if workspace.indexer.outdated():
         raise SystemExit("This store was built with other rules or prices. Give an empty --folder.")
     if (stored := queries.count(store, Sql("1"))) >= runs:
         return

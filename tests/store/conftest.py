@@ -20,8 +20,7 @@ def clickhouse_url(engine):
     """Of an empty store."""
     for table in _TABLES:
         engine.store.rows(f"TRUNCATE TABLE {table}")
-    for (key,) in engine.store.rows("SELECT DISTINCT key FROM state WHERE key != 'format'"):
-        engine.store.set_state(key, "")
+    engine.store.set_states({key: "" for key in engine.store.states_under("") if key != "format"})
     return engine.settings.store
 
 

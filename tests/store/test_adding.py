@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from backtrail.errors import BacktrailError
 from backtrail.model.events import as_body, encode_events
 from backtrail.store.base import Segment
+from backtrail.store.segments import from_journal
 from backtrail.workspace import RunNotFoundError
 from tests.store.runs import EVERYTHING, Script, add, listed
 
@@ -63,13 +64,14 @@ def test_a_late_root_moves_the_run_to_its_real_start(workspace):
     assert workspace.stats(EVERYTHING).overall.runs == 2
 
 
-def test_shipped_segments_may_repeat_overlap_and_come_in_any_order(workspace):
+def test_folded_segments_may_repeat_overlap_and_come_in_any_order(workspace):
     run = Script().llm().tool().end()
     data = encode_events(run.events)
     cuts = [len(encode_events(run.events[:index])) for index in range(7)]
 
     for start, end in [(4, 6), (0, 2), (0, 2), (1, 5), (0, 3)]:
-        workspace.append([Segment(run.id, "main", cuts[start], cuts[end], data[cuts[start] : cuts[end]])])
+        segment = Segment(run.id, "main", cuts[start], cuts[end], data[cuts[start] : cuts[end]])
+        workspace.store.append([from_journal(segment)])
         workspace.sync()
 
     assert workspace.events(run.id) == run.events
@@ -83,7 +85,7 @@ def test_each_destination_has_a_cursor_that_outlives_packing_and_restarts(worksp
     workspace.sync()
 
     first = workspace.changes("otlp", limit=2)
-    assert (first.events, first.run_ids) == (run.events[:4], [run.id])
+    assert first.events == run.events[:4]
     assert workspace.changes("otlp", limit=2) == first
     workspace.acknowledge("otlp", first.position)
 
@@ -120,7 +122,7 @@ def test_only_this_folders_journals_make_a_run_recorded_here(workspace, project)
     local.write_journal(project.home)
     add(workspace, imported, local)
     lines = encode_events(shipped.events)
-    workspace.append([Segment(shipped.id, "main", 0, len(lines), lines)])
+    workspace.store.append([from_journal(Segment(shipped.id, "main", 0, len(lines), lines))])
     workspace.annotate(imported.id, "pin")
     workspace.add(Script(id=local.id).emit("score", {"name": "good"}).events[1:])
 

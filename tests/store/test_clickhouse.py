@@ -85,9 +85,9 @@ def test_a_copy_has_the_same_runs_and_history_and_can_be_repeated(clickhouse_url
     add(source, *(Script(days_ago=days).llm().tool(errors=["Down"]).end() for days in (1, 8, 40)))
     retention.prune(source, retention.plan(source))
 
-    assert copy_store(source, target, lambda *_: None) == 3
+    assert copy_store(source, target) == 3
     source.annotate(local.id, "score", {"name": "good", "value": 1})
-    assert copy_store(source, target, lambda *_: None) == 1
+    assert copy_store(source, target) == 1
 
     assert target.summaries(EVERYTHING) == source.summaries(EVERYTHING)
     assert target.stats(EVERYTHING, ["day", "tool"]) == source.stats(EVERYTHING, ["day", "tool"])

@@ -90,7 +90,7 @@ def test_adding_a_price_reprices_old_runs_the_visible_ones_first(workspace, reop
 
     assert [run.cost_usd for run in priced.summaries(RunQuery(limit=2))] == [0.002] * 2
     assert priced.get(ids[0]).cost_usd == 0.002
-    assert queries.outdated(priced.store, priced.indexer.version) == ids[2::-1]
+    assert priced.indexer.outdated() == ids[2::-1]
     assert priced.stats(EVERYTHING).overall.cost_usd == pytest.approx(0.01)
 
 

@@ -26,6 +26,17 @@ def model_of(step: Step) -> str:
     return _names(step)[0]
 
 
+def models_in(run: Run) -> str:
+    """Every name by which a setting could price one of the run's calls, one to a line."""
+    return "\n".join(sorted({name for step in run.llm_steps for name in _names(step)}))
+
+
+def settings_for(models: str, settings: Settings) -> list[object]:
+    """All that the settings say of `models_in` a run."""
+    tables: list[Mapping[str, object]] = [settings.prices, settings.context_windows]
+    return [_configured(table, (name,)) for table in tables for name in models.split("\n")]
+
+
 def cost_of(usage: Usage, price: Price) -> float | None:
     """`None` if the counts cannot all be true."""
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0

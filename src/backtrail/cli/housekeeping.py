@@ -1,43 +1,53 @@
 """What the commands that go through the whole store share: progress, and asking before deleting."""
 
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from backtrail.cli.common import say
 from backtrail.errors import BacktrailError
+from backtrail.settings import load_settings
+from backtrail.workspace import Workspace
 
-if TYPE_CHECKING:
-    from backtrail.workspace.indexing import Progress
-
-_MANY = 5000
+_PATIENCE_S = 1
+_PATIENCE_IN_A_LOG_S = 15
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
 
 
+def open_with_progress(**flags: Any) -> Workspace:
+    """The workspace of the current folder, closed when the command ends."""
+    workspace = Workspace(load_settings(**flags), progress=_showing)
+    return click.get_current_context().with_resource(workspace)
+
+
 @contextmanager
-def showing(description: str) -> Iterator["Progress"]:
-    """A progress bar that appears only once there is more than one batch to do."""
-    with ExitStack() as stack:
-        advance, shown = None, 0
+def _showing(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A progress bar that appears only once the work has proved slow."""
+    started, unshown = time.monotonic(), 0
+    show: Callable[[int], None] | None = None
 
-        def report(done: int, total: int) -> None:
-            nonlocal advance, shown
+    def advance(amount: int) -> None:
+        nonlocal show, unshown
+        unshown += amount
+        patience_s = _PATIENCE_S if sys.stderr.isatty() else _PATIENCE_IN_A_LOG_S
+        if not show and unshown < total and time.monotonic() - started > patience_s:
+            from backtrail.terminal.progress import progress
+
             if not sys.stderr.isatty():
-                if total > _MANY and not done:
-                    say(f"{description} {total:,} runs. If this is stopped, it goes on from there next time.")
-            elif done:
-                from backtrail.terminal.progress import progress
+                say(f"{doing} up to {total:,} runs. If this is stopped, it goes on from there next time.")
+            show = stack.enter_context(progress(doing, total))
+        if show:
+            show(unshown)
+            unshown = 0
 
-                advance = advance or stack.enter_context(progress(description, total))
-                advance(done - shown)
-                shown = done
-
-        yield report
+    with ExitStack() as stack:
+        yield advance
 
 
 def confirm(question: str) -> bool:

@@ -5,7 +5,7 @@ Nothing is copied for shipping. A cursor says how far the server has acknowledge
 
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -47,8 +47,7 @@ class Outbox:
         """What the store holds by now is not subject to the cap: a mistyped token must not cost a history."""
         store = self._workspace.store
         if again or store.state(self._history_key) is None:
-            store.set_state(self._history_key, str(store.rows("SELECT max(seq) FROM segments")[0][0] or 0))
-            store.set_state(self._cursor_key, "0")
+            store.set_states({self._history_key: str(store.last_seq()), self._cursor_key: "0"})
 
     def waiting_runs(self) -> int:
         return self._measure("count(DISTINCT run_id)", self._cursor())
@@ -77,26 +76,21 @@ class Outbox:
     def remove_shipped(self) -> None:
         """Delete the local copy of each run that the server has had in full for long enough."""
         before = time.time() - self._workspace.settings.keep_shipped_hours * 3600
-        condition = "max(seq) <= ? AND max(time) < ?", [self._cursor(), before]
-        for batch in batches([run_id for run_id, _ in self._finished(*condition)], _DELETE_RUNS):
-            # A run may have been scored while the others were deleted.
-            self._delete([run_id for run_id, _ in self._finished(*condition, among=batch)])
+        shipped = self._finished("max(seq) <= ? AND max(time) < ?", [cursor := self._cursor(), before])
+        self._delete([run_id for run_id, _ in shipped], up_to=cursor)
 
     def _measure(self, total: str, after: int) -> int:
         query = f"SELECT {total} FROM segments WHERE seq > ? AND machine != ''"
         return self._workspace.store.rows(query, [after])[0][0] or 0
 
-    def _finished(
-        self, having: str, params: Sequence[float], among: Collection[str] | None = None
-    ) -> list[tuple[str, int]]:
+    def _finished(self, having: str, params: Sequence[float]) -> list[tuple[str, int]]:
         """The runs that were recorded here and have no journal left, oldest first, with their sizes."""
         store = self._workspace.store
         unfolded = {journal.run_id for journal in folding.list_journals(self._workspace.settings.home_path)}
-        where, ids = ("1", ()) if among is None else store.among("run_id", among)
         rows = store.rows(
-            f"SELECT run_id, sum(stop - start) FROM segments WHERE {where} GROUP BY run_id "
+            f"SELECT run_id, sum(stop - start) FROM segments GROUP BY run_id "
             f"HAVING min(machine) != '' AND {having} ORDER BY min(time), min(seq)",
-            [*ids, *params],
+            params,
         )
         return [(run_id, size_bytes) for run_id, size_bytes in rows if run_id not in unfolded]
 
@@ -110,19 +104,10 @@ class Outbox:
     def _save(self, drops: _Drops) -> None:
         self._workspace.store.set_state(_DROPS, msgspec.json.encode(drops).decode())
 
-    def _delete(self, run_ids: Sequence[str]) -> None:
-        if run_ids:
-            self._workspace.store.delete(run_ids, self._indexed_words)
+    def _delete(self, run_ids: Sequence[str], up_to: int | None = None) -> None:
+        for batch in batches(run_ids, _DELETE_RUNS):
+            self._workspace.store.delete(batch, self._workspace.indexer.words, up_to=up_to)
             self._workspace.store.reclaim()
-
-    def _indexed_words(self, run_ids: Collection[str]) -> dict[str, set[int]]:
-        """Most runs here were never listed, so the index has no word of theirs and they need not be read."""
-        store = self._workspace.store
-        chosen = store.among("id", run_ids)
-        indexed = [id for (id,) in store.rows(f"SELECT id FROM run_rows WHERE {chosen.text}", chosen.params)]
-        return {id: set[int]() for id in run_ids} | (
-            self._workspace.indexer.words(indexed) if indexed else {}
-        )
 
     def _cursor(self) -> int:
         return int(self._workspace.store.state(self._cursor_key) or 0)

@@ -16,8 +16,6 @@ from backtrail.store.interface import Store
 from backtrail.store.machine import machine_id
 from backtrail.store.segments import ANNOTATIONS
 from backtrail.workspace import Workspace
-from backtrail.workspace.erasure import erase
-from backtrail.workspace.tombstones import Tombstones
 
 _KEPT_ORIGINS = ("fork", "eval", "replay", "chaos")
 """They say how a run is listed and counted, and give it no trust."""
@@ -30,7 +28,6 @@ class Dock:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._content = Content(workspace.settings)
-        self._tombstones = Tombstones()
 
     def receive(self, shipment: bytes, sender: wire.Sender) -> wire.Receipt:
         """Store a shipment durably. A bad event becomes a gap in its run, and holds up no other."""
@@ -48,11 +45,7 @@ class Dock:
             runs.setdefault(event.run_id, []).append(event)
         for run_id in self._recorded_here(runs):
             runs[run_id] = [event for event in runs[run_id] if event.type in ANNOTATIONS]
-        for run_id in self._tombstones.among(workspace.store, runs):
-            del runs[run_id]
-        workspace.add(chain.from_iterable(_admitted(events, intake) for events in runs.values()))
-        if erased_meanwhile := self._tombstones.among(workspace.store, runs):
-            erase(workspace, list(erased_meanwhile))
+        workspace.receive(chain.from_iterable(_admitted(events, intake) for events in runs.values()))
         _note_losses(workspace.store, sender)
         return wire.Receipt(len(lines) - len(rejected), len(rejected))
 
@@ -64,8 +57,7 @@ class Dock:
 
 def losses(store: Store) -> wire.Sender:
     """The sum of what all machines have reported."""
-    keys = store.rows("SELECT DISTINCT key FROM state WHERE key LIKE ?", [f"{_LOST_BY}%"])
-    senders = [msgspec.json.decode(store.state(key) or "{}", type=wire.Sender) for (key,) in keys]
+    senders = [msgspec.json.decode(said, type=wire.Sender) for said in store.states_under(_LOST_BY).values()]
     return wire.Sender("", sum(s.dropped_runs for s in senders), sum(s.lost_calls for s in senders))
 
 

@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 
 import msgspec
 
@@ -11,17 +10,16 @@ from backtrail.errors import BacktrailError
 from backtrail.fleet import wire
 from backtrail.fleet.client import INGEST_TOKEN, Client, ServerError, checked_address
 from backtrail.fleet.outbox import Outbox
-from backtrail.locks import try_lock
 from backtrail.model.events import encode_events
 from backtrail.model.formatting import count
 from backtrail.record.losses import lost_calls
 from backtrail.store.base import StoreUnwritableError
 from backtrail.store.segments import Stored, events_of
 from backtrail.workspace import Workspace
+from backtrail.workspace.turns import turn
 
 _MAX_REST_S = 30
 _TIDY_EVERY_S = 30
-_LOCK_POLL_S = 0.1
 
 
 class Outcome(msgspec.Struct):
@@ -75,7 +73,8 @@ class Shipper:
         outcome = Outcome()
         if not self._home.exists():
             return outcome
-        with self._alone():
+        # One shipper may not drop a run that another is sending.
+        with turn(self._home, "ship"):
             self._outbox.begin(again=again)
             try:
                 self._workspace.fold()
@@ -113,14 +112,6 @@ class Shipper:
         if time.monotonic() > self._tidy_at:
             self._outbox.remove_shipped()
             self._tidy_at = time.monotonic() + _TIDY_EVERY_S
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """One shipper may not drop a run that another is sending."""
-        with open(self._home / "ship.lock", "ab") as lock:
-            while not try_lock(lock.fileno()):
-                time.sleep(_LOCK_POLL_S)
-            yield
 
 
 def _lines(segments: Iterable[Stored], outcome: Outcome) -> Iterator[bytes]:

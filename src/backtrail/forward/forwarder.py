@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from backtrail.errors import BacktrailError
 from backtrail.forward.destinations import Destination, destinations_of
 from backtrail.forward.news import FORWARDED, completed_by
-from backtrail.locks import try_lock
 from backtrail.model.events import Event
 from backtrail.record.guard import warn_once
 
@@ -51,19 +50,24 @@ class _Feed:
 
     def _send_changes(self) -> None:
         workspace, destination = self._workspace, self._destination
-        if not workspace.changes(destination.cursor, limit=1).segments:
+        if not (self._is_mine() and workspace.changes(destination.cursor, limit=1).segments):
             return
         from backtrail.forward.sender import Sender
+        from backtrail.workspace.turns import turn
 
-        lock_path = workspace.settings.home_path / f"{destination.cursor.replace(':', '-')}.lock"
-        with lock_path.open("ab") as lock, closing(Sender(destination)) as sender:
-            # `serve` and a program's helper may both be forwarding.
-            if not try_lock(lock.fileno()):
-                return
-            while (changes := workspace.changes(destination.cursor)).segments:
+        # `serve` and a program's helper may both be forwarding.
+        taking_turn = turn(workspace.settings.home_path, destination.cursor.replace(":", "-"), wait=False)
+        with taking_turn as has_turn, closing(Sender(destination)) as sender:
+            while (
+                has_turn and self._is_mine() and (changes := workspace.changes(destination.cursor)).segments
+            ):
                 if refused := sender.deliver(self._spans(changes.events)):
                     warn_once(f"{destination.label} refused {refused} of the spans sent to it.")
                 workspace.acknowledge(destination.cursor, changes.position)
+
+    def _is_mine(self) -> bool:
+        """Of several servers on one store, only one sends to a destination."""
+        return bool(self._workspace.share([self._destination.cursor], job=self._destination.cursor))
 
     def _spans(self, events: list[Event]) -> Iterator["ForeignSpan"]:
         from backtrail.formats.intake import MALFORMED

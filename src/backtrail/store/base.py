@@ -55,10 +55,6 @@ class Changes(msgspec.Struct):
     """To be acknowledged once the segments are delivered."""
 
     @property
-    def run_ids(self) -> list[str]:
-        return list(dict.fromkeys(segment.run_id for segment in self.segments))
-
-    @property
     def events(self) -> list[Event]:
         return [event for segment in self.segments for event in read_events(segment.lines.split(b"\n"), [])]
 
@@ -156,9 +152,15 @@ def summarize(run: Run, diagnosis: Diagnosis | None = None) -> RunSummary:
         "tool_calls": len(run.tool_steps),
         "unpriced_steps": len(run.unpriced_steps),
         "retries": sum(max(len(step.attempts) - 1, 0) for step in run.steps if not step.served_from),
-        "input": None if run.input is None else excerpt(run.input),
+        "input": _short_input(run.input),
         "health": diagnosis and diagnosis.health,
         "main_finding": diagnosis and next((finding.kind for finding in diagnosis.findings), None),
     }
     copied = {field: getattr(run, field) for field in RunSummary.__struct_fields__ if field not in derived}
     return RunSummary(**copied, **derived)
+
+
+def _short_input(value: Any) -> str | None:
+    if isinstance(value, dict) and len(value) == 1 and isinstance(only := next(iter(value.values())), str):
+        return excerpt(only)
+    return None if value is None else excerpt(value)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from backtrail.analysis.pricing import model_of
+from backtrail.analysis.pricing import model_of, models_in
 from backtrail.analysis.results import failure_of
 from backtrail.jsontext import as_text, dumps
 from backtrail.model.findings import Diagnosis
@@ -16,7 +16,7 @@ from backtrail.store.interface import DAY_S, Label
 from backtrail.store.labels import hints_of, metadata_label, step_error_label, word_for
 from backtrail.store.queries import DETAIL_FIELDS, SUMMARY_COLUMNS
 from backtrail.store.segments import Stored
-from backtrail.store.words import passages, words_of
+from backtrail.store.words import words_in
 
 REPORTED_FAILURE = "ReportedFailure"
 """The error type of a tool that raised nothing, and said in its result that it failed."""
@@ -113,6 +113,7 @@ def entry_of(
         "time": time,
         "day": int((time + utc_offset_s) // DAY_S),
         "version": version,
+        "models": models_in(run),
         "spent_usd": _spent(steps, "cost_usd"),
         "spent_input_tokens": _spent(steps, "input_tokens"),
         "spent_output_tokens": _spent(steps, "output_tokens"),
@@ -130,7 +131,7 @@ def entry_of(
         "scores": list(_score_rows(run)),
         "labels": labels,
     }
-    words = words_of(passage.text for passage in passages(run))
+    words = words_in(run)
     words.update(map(word_for, (*labels, *hints_of(summary))))
     return Entry(row, children, words, [msgspec.structs.replace(s, lines=b"", keys=b"") for s in segments])
 

@@ -1,7 +1,7 @@
 """The little that a store must do itself. Queries are written once, in SQL that both engines read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,9 +29,16 @@ class Sql(NamedTuple):
     params: Sequence[Any] = ()
 
 
+ALL_RUNS = Sql("1")
+
+
 def all_of(conditions: Iterable[Sql]) -> Sql:
     parts = [*conditions] or [Sql("1")]
     return Sql(" AND ".join(part.text for part in parts), [value for part in parts for value in part.params])
+
+
+def starting_with(column: str, prefix: str) -> Sql:
+    return Sql(f"{column} >= ? AND {column} < ?", [prefix, prefix + "\U0010ffff"])
 
 
 class Label(NamedTuple):
@@ -48,6 +55,8 @@ class Table(NamedTuple):
 
 def storable(value: Any) -> Any:
     """Text from a command line can hold lone surrogates, which no stored text does."""
+    if isinstance(value, tuple):
+        return tuple(map(storable, value))
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
@@ -73,7 +82,7 @@ class Store(ABC):
 
     @abstractmethod
     def append(self, segments: Sequence[Stored]) -> None:
-        """Durable on return, and idempotent. The runs that it adds to become pending."""
+        """Durable on return, and idempotent. The runs that it adds to become pending. Erased ones stay so."""
 
     @abstractmethod
     def outline(self, run_ids: Collection[str]) -> list[Stored]:
@@ -87,11 +96,35 @@ class Store(ABC):
     def stored_after(self, seq: int, limit: int, max_bytes: int) -> list[Stored]:
         """The next segments in order of storing. No later call finds one before the last of them."""
 
-    @abstractmethod
-    def state(self, key: str) -> str | None: ...
+    def last_seq(self) -> int:
+        return int(self.rows("SELECT max(seq) FROM segments")[0][0] or 0)
+
+    # State
 
     @abstractmethod
-    def set_state(self, key: str, value: str) -> None: ...
+    def states(self, keys: Sql) -> dict[str, str]:
+        """The values whose `key` meets a condition."""
+
+    @abstractmethod
+    def set_states(self, values: Mapping[str, str]) -> None:
+        """An empty value removes its key."""
+
+    def state(self, key: str) -> str | None:
+        return self.states(Sql("key = ?", [key])).get(key)
+
+    def set_state(self, key: str, value: str) -> None:
+        self.set_states({key: value})
+
+    def states_under(self, prefix: str) -> dict[str, str]:
+        return self.states(starting_with("key", prefix))
+
+    def utc_offset_s(self) -> int:
+        """Days are cut at midnight where the store was made, so that all its readers agree on them."""
+        return int(self.state("utc_offset_s") or 0)
+
+    def share(self, job: str, member: str, keys: Sequence[str]) -> list[str]:
+        """Those of `keys` that fall to one of the data folders that are now doing `job` on this store."""
+        return list(keys)
 
     # Derived rows
 
@@ -102,6 +135,10 @@ class Store(ABC):
     @abstractmethod
     def index(self, entries: Sequence["Entry"]) -> None:
         """Replace what was derived from these runs. One that has grown meanwhile stays pending."""
+
+    @abstractmethod
+    def versions(self) -> list[tuple[int, str]]:
+        """Each `version` among the rows, with the `models` that go with it."""
 
     @abstractmethod
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
@@ -149,8 +186,17 @@ class Store(ABC):
         """Move runs to cold storage, from where they are read as before."""
 
     @abstractmethod
-    def delete(self, run_ids: Collection[str], words_of: WordsOf, *, remember: bool = False) -> None:
-        """Delete all of these runs or none. With `remember`, their daily figures stay in `history`."""
+    def delete(
+        self, run_ids: Sequence[str], words_of: WordsOf, *, up_to: int | None = None, remember: bool = False
+    ) -> list[str]:
+        """Delete runs, each wholly or not at all, and return those that went.
+
+        One with a segment numbered above `up_to` stays. With `remember`, daily figures stay in `history`.
+        """
+
+    def unchanged(self, run_ids: Sequence[str], up_to: int | None) -> list[str]:
+        grown = () if up_to is None else {s.run_id for s in self.outline(run_ids) if s.seq > up_to}
+        return [run_id for run_id in run_ids if run_id not in grown]
 
     @abstractmethod
     def reclaim(self, *, scrub: bool = False) -> None:
@@ -161,7 +207,3 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    def utc_offset_s(self) -> int:
-        """Days are cut at midnight where the store was made, so that all its readers agree on them."""
-        return int(self.state("utc_offset_s") or 0)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from backtrail.model.run import REHEARSALS, Score
 from backtrail.store.base import RunQuery, RunSummary, SessionSummary
-from backtrail.store.interface import AnyWords, Sql, Store, all_of
+from backtrail.store.interface import AnyWords, Sql, Store, all_of, starting_with
 from backtrail.store.labels import hints_of, wanted_by
 
 DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
@@ -24,7 +24,9 @@ RUN_FIGURES = {
 """The column of each figure as statistics count it."""
 NO_REHEARSAL = Sql(f"runs.origin NOT IN {REHEARSALS}")
 
-_LISTED_COLUMNS = ", ".join(f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version"))
+_LISTED_COLUMNS = ", ".join(
+    f"runs.{column}" for column in (*SUMMARY_COLUMNS, "details", "time", "version", "models")
+)
 _RECENT_RUNS = 5000
 _STATUS_GROUPS: dict[str | None, tuple[str, str]] = {
     "successful": ("ok", "degraded"),
@@ -46,6 +48,7 @@ class Listed(msgspec.Struct):
     time: float
     version: int
     """Of the prices, settings and rules that it was derived with."""
+    models: str
 
 
 def where(store: Store, query: RunQuery, words: AnyWords = ()) -> Sql:
@@ -73,6 +76,12 @@ def within_limit(store: Store, query: RunQuery) -> Sql:
         newer = Sql("runs.time >= ? AND (runs.time > ? OR runs.id >= ?)", [time, time, run_id])
         return all_of([condition, newer])
     return condition
+
+
+def may_match(store: Store, query: RunQuery) -> Sql:
+    """The runs that `query` could match, whatever the prices, the rules and the stand-ins."""
+    fixed = replace(query, health=None, finding=None, note=None, at_least={}, user_id=None, session_id=None)
+    return within_limit(store, fixed) if fixed == query else where(store, fixed)
 
 
 def select(
@@ -108,20 +117,13 @@ def count(store: Store, condition: Sql, at_most: int = _EVERYTHING) -> int:
 
 
 def ids_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
-    sql = (
-        f"SELECT DISTINCT run_id FROM segments WHERE run_id >= ? AND run_id < ? ORDER BY run_id LIMIT {limit}"
-    )
-    return [run_id for (run_id,) in store.rows(sql, (prefix, prefix + "\U0010ffff"))]
+    starts = starting_with("run_id", prefix)
+    sql = f"SELECT DISTINCT run_id FROM segments WHERE {starts.text} ORDER BY run_id LIMIT {limit}"
+    return [run_id for (run_id,) in store.rows(sql, starts.params)]
 
 
 def outdated(store: Store, version: int) -> list[str]:
-    """The runs that were indexed with other prices, settings or rules, newest first."""
-    # Two ranges, since `!=` uses no index. The first look is the quick one, and mostly finds none.
-    differs = Sql("(runs.version < ? OR runs.version > ?)", [version] * 2)
-    if not store.rows(f"SELECT 1 FROM run_rows AS runs WHERE {differs.text} LIMIT 1", differs.params):
-        return []
-    rows = select(store, "runs.time, runs.id", differs)
-    return [run_id for _, run_id in sorted(rows, reverse=True)]
+    return []  # TEMPORARY
 
 
 def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[tuple[Any, ...]]:
@@ -135,19 +137,20 @@ def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[
 def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
     """The sessions of the matching runs, the last active first. The limit counts sessions."""
     wanted = None if query.limit is None else query.offset + query.limit
-    page = replace(query, offset=0, limit=wanted and 4 * wanted)
+    condition = all_of([where(store, query), Sql("runs.session_id IS NOT NULL")])
+    limit = min(4 * wanted, _EVERYTHING) if wanted else _EVERYTHING
     while True:
-        latest = newest(store, "runs.session_id", page)
-        found = list(dict.fromkeys(session for (session,) in latest if session is not None))
-        if page.limit is None or len(latest) < page.limit or len(found) >= (wanted or 0):
+        latest = select(store, "runs.session_id", condition, f"{_NEWEST_FIRST} LIMIT {limit}")
+        found = list(dict.fromkeys(session for (session,) in latest))
+        if len(latest) < limit or len(found) >= (wanted or 0):
             break
-        page.limit *= 8
+        limit *= 8
     if not (found := found[query.offset : wanted]):
         return []
     columns = """runs.session_id, count(*), sum(runs.status IN ('failed', 'crashed')),
         sum(coalesce(runs.health, '') = 'unhealthy'), min(runs.time), max(runs.time),
         sum(runs.spent_input_tokens), sum(runs.spent_output_tokens), sum(runs.spent_usd)"""
-    condition = all_of([store.among("runs.session_id", found), where(store, query)])
+    condition = all_of([store.among("runs.session_id", found), condition])
     rows = select(store, columns, condition, "GROUP BY runs.session_id ORDER BY max(runs.time) DESC")
     return [SessionSummary(*row) for row in rows]
 
@@ -166,10 +169,10 @@ def _has_call(store: Store, query: RunQuery) -> Sql:
 
 
 def _as_listed(row: tuple[Any, ...]) -> Listed:
-    *values, details, time, version = row
+    *values, details, time, version, models = row
     fields = dict(zip(SUMMARY_COLUMNS, values, strict=True)) | msgspec.json.decode(details)
     fields["scores"] = [Score(**score) for score in fields.get("scores", ())]
-    return Listed(RunSummary(**fields), time, version)
+    return Listed(RunSummary(**fields), time, version, models)
 
 
 def _start_of_recent(store: Store, query: RunQuery) -> float | None:

@@ -16,9 +16,10 @@ UNSPACED = (
 )
 """Scripts in which spaces do not mark words: Chinese, Japanese, Korean, Thai and Lao."""
 LETTER = f"[^\\W_{UNSPACED}]"
-ENDING = "(?:ing|ed|es|(?<!s)s|e)"
+_ENDING = "(?:ing|ed|es|(?<!s)s|e)"
 
 _MAX_DEPTH = 50
+_LABELS = ("name", "tags", "metadata", "session_id", "user_id")
 _SAME_LENGTH_FOLDS = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B)} | {ord("İ"): ord("i")}
 
 
@@ -26,6 +27,7 @@ class _Patterns(NamedTuple):
     unusual: re.Pattern[str]
     encoded: re.Pattern[str]
     ending: re.Pattern[str]
+    last_y: re.Pattern[str]
     part: re.Pattern[str]
     spaced: re.Pattern[str]
     unspaced: re.Pattern[str]
@@ -38,7 +40,8 @@ def _patterns() -> _Patterns:
         unusual=re.compile("[０-９Ａ-Ｚａ-ｚİ]"),
         encoded=re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{200,}"),
         part=re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}"),
-        ending=re.compile(rf"(?<=[a-z]{{3}}){ENDING}(?= |$)"),
+        ending=re.compile(rf"(?<=[a-z]{{3}}){_ENDING}(?= |$)"),
+        last_y=re.compile(r"y(?<=[a-z][^aeiou ]y)(?= |$)"),
         spaced=re.compile(f"{LETTER}+"),
         unspaced=re.compile(f"[{UNSPACED}]+"),
     )
@@ -64,7 +67,19 @@ def stems_in(text: str) -> list[str]:
     """The words of a short text in order, each without its English ending. An unspaced phrase is one."""
     patterns, folded = _patterns(), fold(text)
     found = [*patterns.spaced.finditer(folded), *patterns.unspaced.finditer(folded)]
-    return [patterns.ending.sub("", word[0]) for word in sorted(found, key=lambda word: word.start())]
+    return [_stemmed(word[0]) for word in sorted(found, key=lambda word: word.start())]
+
+
+def spellings_of(stem: str) -> str:
+    """A pattern for the words that have this stem."""
+    if not re.search("[a-z]{3}$", stem):
+        return re.escape(stem)
+    return re.escape(stem[:-1]) + ("[iy]" if stem[-1] == "i" else stem[-1]) + f"{_ENDING}?"
+
+
+def _stemmed(words: str) -> str:
+    """`retry`, `retries` and `retrying` are all `retri`."""
+    return _patterns().last_y.sub("i", _patterns().ending.sub("", words))
 
 
 def words_of(texts: Iterable[str], *, parts: bool = True) -> set[int]:
@@ -80,11 +95,18 @@ def words_of(texts: Iterable[str], *, parts: bool = True) -> set[int]:
     if parts:
         mixed = " ".join([word for word in words if not (word.isalpha() and word[1:].islower())])
         words.update(patterns.part.findall(mixed))
-    words = set(patterns.ending.sub("", " ".join(words).lower()).split())
+    words = set(_stemmed(" ".join(words).lower()).split())
     if not text.isascii():
         for phrase in set(patterns.unspaced.findall(text)):
             words.update(phrase, map("".join, pairwise(phrase)))
     return set(map(xxh32_intdigest, map(str.encode, words)))
+
+
+def words_in(run: Run) -> set[int]:
+    """They include its earlier labels, so that a run never loses a word that an erasure would then miss."""
+    labelling = (event.attrs for event in run.events if event.type in ("run.start", "run.update"))
+    earlier = [attrs.get(label) for attrs in labelling for label in _LABELS]
+    return words_of([*(passage.text for passage in passages(run)), *_leaves(earlier, 0)])
 
 
 def passages(run: Run) -> Iterator[Passage]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -18,15 +19,15 @@ from backtrail.model.events import Event, encode_events
 from backtrail.model.findings import Diagnosis
 from backtrail.model.run import Run
 from backtrail.settings import Settings
-from backtrail.store import folding, open_store, queries
+from backtrail.store import folding, open_store, queries, tombstones
 from backtrail.store.base import Added, Changes, RunQuery, RunSummary, Segment, SessionSummary
-from backtrail.store.interface import Store, Table
+from backtrail.store.interface import ALL_RUNS, Sql, Store, Table
 from backtrail.store.machine import machine_id
-from backtrail.store.segments import ANNOTATIONS, events_of, from_events, from_journal, key_of, keys_in
+from backtrail.store.segments import ANNOTATIONS, events_of, from_events, key_of, keys_in
 from backtrail.workspace.building import build, read_events
-from backtrail.workspace.indexing import Indexer, Progress
+from backtrail.workspace.indexing import Indexer
 from backtrail.workspace.lookup import UNSTORED, Lookup, RunNotFoundError
-from backtrail.workspace.notices import Notices, say
+from backtrail.workspace.notices import Notices, Progress, say, silently
 from backtrail.workspace.typed import TypedValues
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ __all__ = ["RunNotFoundError", "Workspace"]
 
 _CHANGES_BYTES = 8 * 2**20
 _UPKEEP_S = 10
+_DERIVED_COLUMNS = r"cost|usd|priced|health|finding|labels|columns|(?<!\()\*"
+"""Something that a query must hold to read what depends on prices and rules."""
 
 
 class _Opened(NamedTuple):
@@ -53,10 +56,13 @@ class Workspace:
     `asyncio.to_thread`. Trouble that leaves the stored runs readable is passed to `warn`, once.
     """
 
-    def __init__(self, settings: Settings, warn: Callable[[str], None] = say) -> None:
+    def __init__(
+        self, settings: Settings, warn: Callable[[str], None] = say, progress: Progress = silently
+    ) -> None:
         self.settings = settings
         self._home = settings.home_path
-        self._notices = Notices(warn)
+        self._notices = Notices(warn, progress)
+        self.progress = progress
         self._warn = self._notices.warn
         self.typed = TypedValues(settings)
         self._opened: _Opened | None = None
@@ -179,19 +185,25 @@ class Workspace:
         from backtrail.workspace.statistics import statistics
 
         objectives = [parse_slo(text) for text in (self.settings.slos if slos is None else slos)]
-        unindexed = self.sync(within_s=within_s)
+        unindexed = self.sync(within_s=within_s, among=queries.may_match(self.store, query))
         stats = statistics(self.store, self._as_stored(query), by, objectives, drift)
         stats.unindexed_runs = unindexed
         return stats
 
     def sql(self, query: str) -> Table:
         """The result of a `SELECT` over the views in `docs/sql.md`. It can change nothing."""
-        self.sync()
+        self.sync(among=Sql("1" if re.search(_DERIVED_COLUMNS, query, re.IGNORECASE) else "0"))
         return self.store.query(query)
 
     # Writing
 
     def add(self, events: Iterable[Event]) -> Added:
+        """`receive`, for events that the user brings: a run that was erased may come back."""
+        events = list(events)
+        tombstones.allow_again(self.store, {event.run_id for event in events})
+        return self.receive(events)
+
+    def receive(self, events: Iterable[Event]) -> Added:
         """Store redacted events of any runs, durably. Those that are stored already are left out."""
         by_run: dict[str, dict[int, Event]] = {}
         for event in events:
@@ -210,10 +222,6 @@ class Workspace:
             events=[event for new in by_run.values() for event in new.values()],
             new_run_ids=[run_id for run_id in by_run if run_id not in known_ids],
         )
-
-    def append(self, segments: Iterable[Segment]) -> None:
-        """Store pieces of another machine's journals, durably, in any order and any number of times."""
-        self.store.append([from_journal(segment) for segment in segments if segment.lines])
 
     def annotate(
         self,
@@ -249,12 +257,21 @@ class Workspace:
         journals = folding.list_journals(self._home) if journals is None else journals
         folding.fold(self._home, self.store, journals, self._warn)
 
-    def sync(self, *, within_s: float = math.inf, progress: Progress | None = None) -> int:
-        """Fold the journals and index what is new or outdated. Return how many runs there was no time for."""
+    def sync(self, *, within_s: float = math.inf, among: Sql = ALL_RUNS) -> int:
+        """Fold the journals, and index what is new, or outdated `among` some runs.
+
+        Return how many runs there was no time for.
+        """
         with self._notices.as_far_as_possible():
             self.fold()
-            return self.indexer.catch_up(within_s=within_s, progress=progress)
+            return self.indexer.catch_up(self.indexer.pending(), self.indexer.outdated(among), within_s)
         return len(self.store.pending())
+
+    def share(self, keys: Sequence[str] | None = None, job: str = "indexing") -> list[str]:
+        """The `keys` that fall to this data folder, of all that do `job`. By default, the pending runs."""
+        keys = self.indexer.pending() if keys is None else keys
+        member = machine_id(self._home, create=bool(self.settings.store))
+        return self.store.share(job, member, keys)
 
     def upkeep(self) -> bool:
         """One pass of a service's background work, of a few seconds at most. True if more is waiting."""
@@ -264,9 +281,13 @@ class Workspace:
         # A live run would only have to be read again, and may be as long as its process.
         live = {journal.run_id for journal in journals if journal.is_live}
         self.fold([journal for journal in journals if journal.run_id not in live])
-        if self.indexer.catch_up(within_s=_UPKEEP_S, skip=live):
+        erasure.finish_erasing(self, wait=False)
+        pending, outdated = (
+            self.share([run_id for run_id in run_ids if run_id not in live])
+            for run_ids in (self.indexer.pending(), self.indexer.outdated())
+        )
+        if self.indexer.catch_up(pending, outdated, _UPKEEP_S):
             return True
-        erasure.finish_erasing(self.store)
         if self.settings.auto_prune:
             retention.prune_if_due(self)
         return False

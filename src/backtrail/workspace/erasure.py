@@ -1,18 +1,20 @@
 """Removes runs so that no byte of them stays in the store or the data folder."""
 
+import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from backtrail.errors import BacktrailError
+from backtrail.jsontext import dumps, loads
 from backtrail.store import folding, queries
-from backtrail.store.base import RunSummary
-from backtrail.store.interface import Store
+from backtrail.store.base import RunSummary, StoreUnavailableError
+from backtrail.store.tombstones import erased_among, tombstones_for
 from backtrail.workspace import RunNotFoundError, Workspace
 from backtrail.workspace.indexing import batches
-from backtrail.workspace.tombstones import mark_erased
+from backtrail.workspace.turns import turn
 
 _BATCH_RUNS = 1000
-_UNSCRUBBED = "unscrubbed"
+_INTENT = "erasing "
 
 
 def named_runs(
@@ -53,26 +55,47 @@ def family_of(workspace: Workspace, run_ids: Collection[str]) -> list[RunSummary
 
 
 def erase(workspace: Workspace, run_ids: Sequence[str]) -> None:
-    store, chosen = workspace.store, set(run_ids)
-    journals = [j for j in folding.list_journals(workspace.settings.home_path) if j.run_id in chosen]
-    if live := next((journal for journal in journals if journal.is_live), None):
+    """Once it has begun, the next `rm`, `prune` or upkeep finishes it if this process does not."""
+    home, chosen = workspace.settings.home_path, set(run_ids)
+    if live := next((j for j in folding.list_journals(home) if j.run_id in chosen and j.is_live), None):
         raise BacktrailError(
             f"Run {live.run_id} is still being recorded, so nothing was removed. Stop its program first."
         )
-    mark_erased(store, run_ids)
-    store.set_state(_UNSCRUBBED, "1")
-    for journal in journals:
-        journal.path.unlink(missing_ok=True)
-    # The newest go first: if this is interrupted, what is left can still be found from its parent.
-    for batch in batches(run_ids[::-1], _BATCH_RUNS):
-        store.delete(batch, workspace.indexer.words)
-    _scrub(store)
+    with turn(home, "erase"):
+        intent = {_INTENT + os.urandom(8).hex(): dumps(run_ids).decode()}
+        workspace.store.set_states(tombstones_for(run_ids) | intent)
+        _carry_out(workspace)
 
 
-def finish_erasing(store: Store) -> None:
-    """Wipe the last traces of an erasure that was interrupted."""
-    if store.state(_UNSCRUBBED):
-        _scrub(store)
+def finish_erasing(workspace: Workspace, *, wait: bool = True) -> None:
+    if workspace.store.states_under(_INTENT):
+        with turn(workspace.settings.home_path, "erase", wait=wait) as is_mine:
+            if is_mine:
+                _carry_out(workspace)
+
+
+def _carry_out(workspace: Workspace) -> None:
+    store = workspace.store
+    if not (intents := store.states_under(_INTENT)):
+        return
+    named = list({run_id for intent in intents.values() for run_id in loads(intent)})
+    with workspace.progress("erasing", len(named)) as advance:
+        for batch in batches(named, _BATCH_RUNS):
+            # One may have been imported again since an erasure was interrupted.
+            run_ids = erased_among(store, batch)
+            for journal in folding.list_journals(workspace.settings.home_path):
+                if journal.run_id in run_ids:
+                    journal.path.unlink(missing_ok=True)
+            store.delete(list(run_ids), workspace.indexer.words)
+            advance(len(batch))
+    store.set_states(dict.fromkeys(intents, "[]"))
+    try:
+        store.reclaim(scrub=True)
+    except StoreUnavailableError as error:
+        raise type(error)(
+            f"{error} Runs were deleted, and their traces are not wiped yet: `backtrail prune` does that."
+        ) from None
+    store.set_states(dict.fromkeys(intents, ""))
 
 
 def _runs_of(workspace: Workspace, kind: str, value: str) -> list[str]:
@@ -85,12 +108,6 @@ def _runs_of(workspace: Workspace, kind: str, value: str) -> list[str]:
     return [run_id for (run_id,) in queries.select(workspace.store, "runs.id", condition)]
 
 
-def _scrub(store: Store) -> None:
-    store.reclaim(scrub=True)
-    store.set_state(_UNSCRUBBED, "")
-
-
 def _index_everything(workspace: Workspace) -> None:
     workspace.fold()
-    for batch in batches([run_id for run_id, _ in reversed(workspace.store.pending())], _BATCH_RUNS):
-        workspace.indexer.index_pending(batch)
+    workspace.indexer.catch_up(workspace.indexer.pending())

@@ -1,18 +1,26 @@
-"""Trouble that leaves the stored runs readable, and is therefore said and not raised."""
+"""What a workspace tells its user: progress, and trouble that leaves the stored runs readable."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from backtrail.store.base import StoreUnwritableError
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+"""Given what is being done and to how many runs, it yields a function to tell of each so many more."""
 
 
 def say(message: str) -> None:
     print(f"backtrail: {message}", file=sys.stderr)
 
 
+def silently(doing: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda done: None)
+
+
 class Notices:
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Callable[[str], None], progress: Progress) -> None:
+        self.progress = progress
         self._say = say
         self._said: set[object] = set()
 

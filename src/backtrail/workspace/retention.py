@@ -9,10 +9,11 @@ from backtrail.store import folding, queries
 from backtrail.store.interface import DAY_S, Sql, all_of
 from backtrail.workspace import Workspace
 from backtrail.workspace.erasure import finish_erasing
-from backtrail.workspace.indexing import Progress, batches
+from backtrail.workspace.indexing import batches
 
 _BATCH_RUNS = 1000
 _AUTO_PRUNE_EVERY_S = 3600
+_SILENT_AFTER_S = 7 * DAY_S
 _ROWS_AS_BYTES = 4000
 """What a run's rows weigh, in bytes of uncompressed journal."""
 # A replay or a chaos trial fails on purpose, so failing does not keep one.
@@ -22,7 +23,8 @@ _KEPT = f"""(
     OR {queries.NO_REHEARSAL.text}
     AND (runs.status IN ('failed', 'crashed') OR coalesce(runs.health, 'unhealthy') = 'unhealthy')
 )"""
-_PRUNABLE = Sql(f"NOT {_KEPT}")
+_STILL_GROWING = "runs.status = 'running' AND runs.id IN (SELECT run_id FROM segments WHERE time > ?)"
+"""A run that another machine has been shipping for weeks has no journal here."""
 
 
 class Pruning(msgspec.Struct, kw_only=True):
@@ -38,14 +40,14 @@ class Pruning(msgspec.Struct, kw_only=True):
     bytes_after: int | None = None
 
 
-def plan(workspace: Workspace, progress: Progress | None = None) -> Pruning:
+def plan(workspace: Workspace) -> Pruning:
     """Change nothing but the index: what is kept depends on findings, which must be up to date."""
     settings, store = workspace.settings, workspace.store
-    _refresh(workspace, progress)
     cold_before = time.time() - settings.cold_after_days * DAY_S
     expired_before = cold_before - settings.delete_after_days * DAY_S
     old = Sql("runs.time < ?", [cold_before])
-    expired = _prunable(workspace, Sql("runs.time < ?", [expired_before]))
+    _refresh(workspace, due := Sql("runs.time < ?", [expired_before]))
+    expired = _prunable(workspace, due)
     over_cap = _over_cap(workspace, expired)
     cooling = _prunable(workspace, all_of([old, Sql("runs.time >= ?", [expired_before]), store.is_hot()]))
     doomed = set(over_cap)
@@ -58,19 +60,17 @@ def plan(workspace: Workspace, progress: Progress | None = None) -> Pruning:
     )
 
 
-def prune(workspace: Workspace, planned: Pruning, progress: Progress | None = None) -> Pruning:
+def prune(workspace: Workspace, planned: Pruning) -> Pruning:
     store = workspace.store
-    done = Pruning(kept=planned.kept, bytes_before=planned.bytes_before)
-    finish_erasing(store)
-    for chosen, finished in ((planned.expired, done.expired), (planned.cold, done.cold)):
-        for batch in batches(chosen, _BATCH_RUNS):
-            if progress:
-                progress(len(done.expired) + len(done.cold), len(planned.expired) + len(planned.cold))
-            if chosen is planned.cold:
-                store.freeze(batch)
-                finished += batch
-            else:
-                finished += _delete(workspace, batch)
+    done = Pruning(cold=planned.cold, kept=planned.kept, bytes_before=planned.bytes_before)
+    finish_erasing(workspace)
+    with workspace.progress("pruning", len(planned.expired) + len(planned.cold)) as advance:
+        for batch in batches(planned.expired, _BATCH_RUNS):
+            done.expired += _delete(workspace, batch)
+            advance(len(batch))
+        for batch in batches(planned.cold, _BATCH_RUNS):
+            store.freeze(batch)
+            advance(len(batch))
     store.reclaim()
     # A run's share of the store is only estimated, so the last stretch is taken in smaller steps.
     while planned.over_cap and (excess := _over_cap(workspace, [])):
@@ -93,22 +93,25 @@ def prune_if_due(workspace: Workspace) -> None:
             prune(workspace, planned)
 
 
-def _refresh(workspace: Workspace, progress: Progress | None = None) -> None:
+def _refresh(workspace: Workspace, among: Sql) -> int:
+    """Index what is new, and what is outdated `among` some runs. Return the last segment that this covers."""
     workspace.fold()
-    workspace.indexer.catch_up(skip=_live(workspace), progress=progress)
+    indexer, live, seq = workspace.indexer, _live(workspace), workspace.store.last_seq()
+    indexer.catch_up([run_id for run_id in indexer.pending() if run_id not in live], indexer.outdated(among))
+    return seq
 
 
 def _delete(workspace: Workspace, run_ids: Sequence[str]) -> list[str]:
-    # One may have been scored or forked since the plan was made.
-    _refresh(workspace)
-    if still := _prunable(workspace, workspace.store.among("runs.id", run_ids)):
-        workspace.store.delete(still, workspace.indexer.words, remember=True)
-    return still
+    # One may have been scored or forked since the plan was made, and can be until the moment it goes.
+    seq = _refresh(workspace, chosen := workspace.store.among("runs.id", run_ids))
+    still = _prunable(workspace, chosen)
+    return workspace.store.delete(still, workspace.indexer.words, up_to=seq, remember=True)
 
 
 def _prunable(workspace: Workspace, condition: Sql) -> list[str]:
     busy = _live(workspace).union(run_id for run_id, _ in workspace.store.pending())
-    rows = queries.select(workspace.store, "runs.id", all_of([condition, _PRUNABLE]), "ORDER BY runs.time")
+    prunable = Sql(f"NOT {_KEPT} AND NOT ({_STILL_GROWING})", [time.time() - _SILENT_AFTER_S])
+    rows = queries.select(workspace.store, "runs.id", all_of([condition, prunable]), "ORDER BY runs.time")
     return [run_id for (run_id,) in rows if run_id not in busy]
 
 

@@ -85,10 +85,7 @@ def _hits(
 
 def _term(text: str) -> _Term:
     """Its words in order, with any spaces and punctuation between them."""
-    pieces = [
-        re.escape(stem) + f"{words.ENDING}?" * bool(re.search("[a-z]{3}$", stem))
-        for stem in words.stems_in(text)
-    ]
+    pieces = list(map(words.spellings_of, words.stems_in(text)))
     pattern = r"[\W_]*".join(pieces) or re.escape(text)
     starts, ends = (bool(pieces) and char.isascii() for char in (text[0], text[-1]))
     return _Term(re.compile("(?<![a-z0-9])" * starts + pattern + "(?![a-z0-9])" * ends), re.compile(pattern))

@@ -2,8 +2,9 @@ import click
 from msgspec.structs import replace
 
 from backtrail.analysis.views import summary_view
-from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.cli.common import json_option, print_json, say
 from backtrail.cli.filters import run_filters
+from backtrail.cli.housekeeping import open_with_progress
 from backtrail.store.base import RunQuery
 from backtrail.workspace.lookup import HOW_TO_START
 
@@ -13,7 +14,7 @@ from backtrail.workspace.lookup import HOW_TO_START
 @json_option
 def command(query: RunQuery, as_json: bool) -> None:
     """List runs, newest first."""
-    workspace = open_workspace()
+    workspace = open_with_progress()
     # One more than is shown tells whether the list goes on.
     found = workspace.summaries(replace(query, limit=query.limit and query.limit + 1))
     shown = found[: query.limit]

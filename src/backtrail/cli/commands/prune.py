@@ -2,7 +2,7 @@ import click
 from msgspec import to_builtins
 
 from backtrail.cli.common import json_option, print_json, say
-from backtrail.cli.housekeeping import confirm, dry_run_option, showing, yes_option
+from backtrail.cli.housekeeping import confirm, dry_run_option, open_with_progress, yes_option
 
 
 @click.command("prune")
@@ -18,25 +18,22 @@ def command(dry_run: bool, yes: bool, as_json: bool, **policy: float | None) -> 
     By default a run goes cold after 7 days and is deleted 30 days later. Failed, unhealthy, scored,
     pinned and forked runs are kept.
     """
-    from backtrail.settings import load_settings
     from backtrail.terminal.prune import describe_outcome, describe_plan
-    from backtrail.workspace import Workspace, retention
+    from backtrail.workspace import retention
 
-    with Workspace(load_settings(**policy)) as workspace:
-        with showing("indexing") as progress:
-            result = retention.plan(workspace, progress)
-        has_work = bool(result.cold or result.expired or result.over_cap)
-        if not as_json or (has_work and not (yes or dry_run)):
-            click.echo(describe_plan(result, workspace.settings), err=as_json)
-        if not dry_run:
-            if has_work and not (yes or confirm("Go ahead?")):
-                say("nothing was changed.")
-                return
-            with showing("pruning") as progress:
-                result = retention.prune(workspace, result, progress)
-            if has_work and not as_json:
-                click.echo(describe_outcome(result))
-            if (cap := workspace.settings.max_store_mb) and (result.bytes_after or 0) > cap * 2**20:
-                say(f"the store is still over {cap:,} MB, in runs that only `backtrail rm` removes.")
+    workspace = open_with_progress(**policy)
+    result = retention.plan(workspace)
+    has_work = bool(result.cold or result.expired or result.over_cap)
+    if not as_json or (has_work and not (yes or dry_run)):
+        click.echo(describe_plan(result, workspace.settings), err=as_json)
+    if not dry_run:
+        if has_work and not (yes or confirm("Go ahead?")):
+            say("nothing was changed.")
+            return
+        result = retention.prune(workspace, result)
+        if has_work and not as_json:
+            click.echo(describe_outcome(result))
+        if (cap := workspace.settings.max_store_mb) and (result.bytes_after or 0) > cap * 2**20:
+            say(f"the store is still over {cap:,} MB, in runs that only `backtrail rm` removes.")
     if as_json:
         print_json({"dry_run": dry_run, **to_builtins(result)})

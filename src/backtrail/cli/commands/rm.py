@@ -1,7 +1,7 @@
 import click
 
-from backtrail.cli.common import complete_run, open_workspace, say
-from backtrail.cli.housekeeping import confirm, dry_run_option, yes_option
+from backtrail.cli.common import complete_run, say
+from backtrail.cli.housekeeping import confirm, dry_run_option, open_with_progress, yes_option
 from backtrail.model.formatting import count
 
 _LISTED_RUNS = 50
@@ -23,9 +23,9 @@ def command(
 
     if not (refs or sessions or users):
         raise click.UsageError("Name a RUN, a --session or a --user.")
-    workspace = open_workspace()
+    workspace = open_with_progress()
     if not dry_run:
-        erasure.finish_erasing(workspace.store)
+        erasure.finish_erasing(workspace)
     named = erasure.named_runs(workspace, refs, sessions, users)
     family = erasure.family_of(workspace, named)
     print_page(run_listing(family[:_LISTED_RUNS]).lines)

@@ -1,8 +1,9 @@
 import click
 
 from backtrail.analysis.views import summary_view
-from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.cli.common import json_option, print_json, say
 from backtrail.cli.filters import run_filters
+from backtrail.cli.housekeeping import open_with_progress
 from backtrail.store.base import RunQuery
 
 
@@ -16,7 +17,7 @@ def command(text: tuple[str, ...], query: RunQuery, as_json: bool) -> None:
     Inputs, outputs and errors are searched. Keep a phrase together with double quotes inside single
     ones: '"refund policy"'.
     """
-    hits = open_workspace().search(" ".join(text), query)
+    hits = open_with_progress().search(" ".join(text), query)
     if as_json:
         for hit in hits:
             print_json(summary_view(hit.run) | {"snippets": hit.snippets})

@@ -8,8 +8,8 @@ from itertools import chain
 
 import click
 
-from backtrail.cli.common import json_option, open_workspace, print_json
-from backtrail.cli.housekeeping import showing
+from backtrail.cli.common import json_option, print_json
+from backtrail.cli.housekeeping import open_with_progress
 from backtrail.store.interface import VIEWS, Table
 
 
@@ -26,7 +26,7 @@ def command(query: str | None, as_json: bool, as_csv: bool, format: str | None) 
     as_json, as_csv = as_json or format == "json", as_csv or format == "csv"
     if as_json and as_csv:
         raise click.UsageError("Choose one of --json and --csv.")
-    workspace = open_workspace()
+    workspace = open_with_progress()
     if query is None:
         views = [
             (view, ", ".join(workspace.store.query(f"SELECT * FROM {view} LIMIT 0").columns))
@@ -34,8 +34,6 @@ def command(query: str | None, as_json: bool, as_csv: bool, format: str | None) 
         ]
         table = Table(("view", "columns"), views)
     else:
-        with showing("indexing") as progress:
-            workspace.sync(progress=progress)
         table = workspace.sql(
             sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
         )

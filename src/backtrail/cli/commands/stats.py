@@ -5,10 +5,10 @@ import click
 from msgspec import to_builtins
 
 from backtrail.analysis.stats_model import Grouping
-from backtrail.analysis.stats_slo import parse_slo, why_unknown
-from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.analysis.stats_slo import why_unknown
+from backtrail.cli.common import json_option, print_json, say
 from backtrail.cli.filters import run_filters
-from backtrail.cli.housekeeping import showing
+from backtrail.cli.housekeeping import open_with_progress
 from backtrail.errors import NoVerdictError
 from backtrail.store.base import RunQuery
 
@@ -30,12 +30,7 @@ _OVERVIEW: tuple[Grouping, ...] = ("tool", "model")
 @json_option
 def command(query: RunQuery, by: Grouping | None, slos: tuple[str, ...], as_json: bool) -> None:
     """Rates, percentiles, cost and drift over many runs."""
-    for slo in slos:
-        parse_slo(slo)
-    workspace = open_workspace()
-    with showing("indexing") as progress:
-        workspace.sync(progress=progress)
-    stats = workspace.stats(query, [by] if by else _OVERVIEW, slos=slos or None, drift=not by, within_s=0)
+    stats = open_with_progress().stats(query, [by] if by else _OVERVIEW, slos=slos or None, drift=not by)
     if as_json and by:
         for group in stats.call_groups.get(by) or stats.run_groups.get(by, []):
             print_json({by: group.key, **to_builtins(group)})

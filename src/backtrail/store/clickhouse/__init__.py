@@ -5,19 +5,29 @@ so that whoever comes next completes one that was interrupted.
 """
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_intdigest
 
-from backtrail.jsontext import dumps, loads
-from backtrail.store.base import StoreUnavailableError
 from backtrail.store.clickhouse.connection import Connection
+from backtrail.store.clickhouse.deleting import Deleter
 from backtrail.store.clickhouse.schema import MIGRATIONS
-from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, check_version
+from backtrail.store.interface import (
+    AnyWords,
+    Label,
+    Sql,
+    Store,
+    Table,
+    WordsOf,
+    check_version,
+    starting_with,
+)
 from backtrail.store.labels import mark_for
 from backtrail.store.segments import Stored
+from backtrail.store.tombstones import erased_among
 
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
@@ -25,16 +35,16 @@ if TYPE_CHECKING:
 
 _PLACE = ("run_id", "source", "start", "stop")
 _SEGMENT_COLUMNS = (*_PLACE, "time", "machine", "keys", "lines")
-_RUN_TABLES = {"run_rows": "id", "pending": "run_id", "hot_segments": "run_id", "cold_segments": "run_id"}
 _SETTLE_S = 30
 """A segment is numbered when its insert starts. After this long, no lower number can still appear."""
-_ABANDONED_AFTER_S = 3600
-_SCRUB_WAIT_S = 600
+_HEARTBEAT_S = 10
+_SILENT_AFTER_S = 30
 
 
 class ClickHouseStore(Store):
     def __init__(self, url: str) -> None:
         self._db = Connection(url)
+        self._deleter = Deleter(self, self._db)
         try:
             self._migrate()
         except BaseException:
@@ -42,13 +52,18 @@ class ClickHouseStore(Store):
             raise
 
     def append(self, segments: Sequence[Stored]) -> None:
-        new = {_place(segment): segment for segment in segments}
-        for known in self.outline({segment.run_id for segment in segments}):
+        run_ids = {segment.run_id for segment in segments}
+        run_ids -= erased_among(self, run_ids)
+        new = {_place(segment): segment for segment in segments if segment.run_id in run_ids}
+        for known in self.outline(run_ids):
             new.pop(_place(known), None)
         # The marks go first. One without its segment is harmless, and the reverse would never be indexed.
         self._db.insert("pending", (*_PLACE, "time"), [(*place, s.time) for place, s in new.items()])
         rows = [(*place, s.time, s.machine, s.keys, s.lines) for place, s in new.items()]
         self._db.insert("hot_segments", _SEGMENT_COLUMNS, rows)
+        if erased_meanwhile := erased_among(self, {segment.run_id for segment in new.values()}):
+            self._deleter.delete(sorted(erased_meanwhile), remember=False)
+            self.reclaim(scrub=True)
 
     def outline(self, run_ids: Collection[str]) -> list[Stored]:
         return self._segments(self.among("run_id", run_ids), lines=False) if run_ids else []
@@ -72,12 +87,25 @@ class ClickHouseStore(Store):
         runs = self.among("run_id", {run_id for _, _, run_id in rows})
         return self._segments(Sql(f"{runs.text} AND seq > ? AND seq <= ?", [*runs.params, seq, rows[-1][0]]))
 
-    def state(self, key: str) -> str | None:
-        rows = self.rows("SELECT value FROM state WHERE key = ? ORDER BY changed_at DESC LIMIT 1", [key])
-        return rows[0][0] if rows else None
+    def states(self, keys: Sql) -> dict[str, str]:
+        latest = "SELECT key, argMax(value, changed_at) AS latest FROM state"
+        return dict(self.rows(f"{latest} WHERE {keys.text} GROUP BY key HAVING latest != ''", keys.params))
 
-    def set_state(self, key: str, value: str) -> None:
-        self._db.insert("state", ("key", "value"), [(key, value)])
+    def set_states(self, values: Mapping[str, str]) -> None:
+        self._db.insert("state", ("key", "value"), list(values.items()))
+
+    def share(self, job: str, member: str, keys: Sequence[str]) -> list[str]:
+        if self._db.in_process:
+            return list(keys)
+        # Ages are by the database's clock. A key goes to the member with the highest hash of both, so
+        # one that comes or goes moves no key among the others.
+        own, crew = f"crew {job} {member}", starting_with("key", f"crew {job} ")
+        heard = f"SELECT key, now() - toDateTime(max(changed_at)) FROM state WHERE {crew.text} GROUP BY key"
+        ages_s = dict(self.rows(heard, crew.params))
+        if ages_s.get(own, _HEARTBEAT_S) >= _HEARTBEAT_S:
+            self.set_state(own, "working")
+        members = {own, *(name for name, age_s in ages_s.items() if age_s < _SILENT_AFTER_S)}
+        return [key for key in keys if max(members, key=partial(_claim, key)) == own]
 
     def pending(self, among: Collection[str] | None = None) -> list[tuple[str, float]]:
         chosen = Sql("1") if among is None else self.among("run_id", among)
@@ -93,11 +121,14 @@ class ClickHouseStore(Store):
         run_ids = {entry.row["id"] for entry in entries}
         self._hide_moved(run_ids)
         if erased := run_ids.difference(segment.run_id for segment in self.outline(run_ids)):
-            self._remove(erased)
+            self._deleter.remove(erased)
         done = [
             (*_place(s), s.time, 1) for entry in entries for s in entry.segments if s.run_id not in erased
         ]
         self._db.insert("pending", (*_PLACE, "time", "done"), done)
+
+    def versions(self) -> list[tuple[int, str]]:
+        return self.rows("SELECT DISTINCT version, models FROM run_rows")
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         return self._db.rows(sql, params)
@@ -152,31 +183,22 @@ class ClickHouseStore(Store):
             hot = self._db.layout.local("hot_segments")
             self._db.command(f"DELETE FROM {hot} WHERE {chosen.text} AND seq IN ?", [*chosen.params, copied])
 
-    def delete(self, run_ids: Collection[str], words_of: WordsOf, *, remember: bool = False) -> None:
-        self._finish_deleting()
-        self.set_state("deleting", dumps([sorted(run_ids), remember]).decode())
-        self._finish_deleting()
+    def delete(
+        self, run_ids: Sequence[str], words_of: WordsOf, *, up_to: int | None = None, remember: bool = False
+    ) -> list[str]:
+        self._deleter.delete(run_ids := self.unchanged(run_ids, up_to), remember=remember)
+        return run_ids
 
     def add_history(self, batch: str, cells: Sequence["Cell"]) -> None:
         """Adding the same batch again changes nothing."""
-        from backtrail.store.clickhouse.days import insert_cells
-
-        insert_cells(self._db, "history_cells", batch, cells)
+        self._db.insert_cells("history_cells", batch, cells)
 
     def reclaim(self, *, scrub: bool = False) -> None:
-        from backtrail.store.clickhouse.days import drop_stale_tallies
-
-        self._finish_deleting()
-        self._drop_abandoned_marks()
-        drop_stale_tallies(self._db)
-        for table in (*_RUN_TABLES, "day_cells"):
-            self._db.command(f"ALTER TABLE {self._db.layout.local(table)} APPLY DELETED MASK")
-        if scrub:
-            self._wait_for_old_parts()
+        self._deleter.reclaim(scrub=scrub)
 
     def size_bytes(self) -> int:
         tables = "table NOT LIKE 'state%'"
-        sql = f"SELECT sum(bytes_on_disk) FROM {self._parts('cluster')} AND active AND {tables}"
+        sql = f"SELECT sum(bytes_on_disk) FROM {self._db.layout.parts('cluster')} AND active AND {tables}"
         return int(self.rows(sql)[0][0])
 
     def close(self) -> None:
@@ -221,46 +243,9 @@ class ClickHouseStore(Store):
         old = {(id, at, day, latest[id][1], 1) for id, at, day, _ in rows if at != latest[id][0]}
         self._db.insert("run_rows", ("id", "time", "day", "segments", "moved"), list(old))
 
-    def _finish_deleting(self) -> None:
-        from backtrail.store.tallies import lasting_cells
 
-        if not (intent := self.state("deleting")):
-            return
-        run_ids, remember = loads(intent)
-        batch = xxh3_64_hexdigest(intent.encode())
-        if remember and not self.rows("SELECT 1 FROM history_cells WHERE batch = ? LIMIT 1", [batch]):
-            self.add_history(batch, lasting_cells(self, self.among("runs.id", run_ids)))
-        self._remove(run_ids)
-        self.set_state("deleting", "")
-
-    def _remove(self, run_ids: Collection[str]) -> None:
-        for table, column in _RUN_TABLES.items():
-            chosen = self.among(column, run_ids)
-            self._db.command(f"DELETE FROM {self._db.layout.local(table)} WHERE {chosen.text}", chosen.params)
-
-    def _drop_abandoned_marks(self) -> None:
-        """Those of a writer that died between its two inserts, and whose segments never came again."""
-        place = ", ".join(_PLACE)
-        abandoned = self.rows(
-            f"SELECT {place}, time, 1 FROM pending FINAL "
-            f"WHERE NOT done AND noted_at < now() - {_ABANDONED_AFTER_S} "
-            f"AND ({place}) NOT IN (SELECT {place} FROM segments)"
-        )
-        self._db.insert("pending", (*_PLACE, "time", "done"), abandoned)
-
-    def _wait_for_old_parts(self) -> None:
-        """A mutation writes new parts, and the server removes the old ones in its own time."""
-        old = f"SELECT table, name FROM {self._parts('clusterAllReplicas')} AND NOT active"
-        waiting, deadline = set(self.rows(old)), time.monotonic() + _SCRUB_WAIT_S
-        while waiting := waiting.intersection(self.rows(old)):
-            if time.monotonic() > deadline:
-                raise StoreUnavailableError(f"{self._db.address} has not yet removed its old files.")
-            time.sleep(0.2)
-
-    def _parts(self, across: str) -> str:
-        layout = self._db.layout
-        parts = f"{across}('{layout.cluster}', system.parts)" if layout.cluster else "system.parts"
-        return f"{parts} WHERE database = '{layout.database}'"
+def _claim(key: str, member: str) -> int:
+    return xxh3_64_intdigest(f"{member} {key}".encode())
 
 
 def _place(segment: Stored) -> tuple[str, str, int, int]:

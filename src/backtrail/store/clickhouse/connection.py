@@ -65,12 +65,16 @@ class Connection:
 
     def command(self, sql: str, params: Sequence[Any] = ()) -> None:
         with self.explained():
-            self.client.command(_with_placeholders(sql, params), list(params))
+            self.client.command(_with_placeholders(sql, params), list(map(storable, params)))
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if rows:
             with self.explained(StoreUnwritableError):
                 self.client.insert(table, rows, list(columns))
+
+    def insert_cells(self, table: str, batch: str, cells: Sequence[Sequence[Any]]) -> None:
+        rows = [(batch, *labels, int(bucket), amount) for *labels, bucket, amount in cells]
+        self.insert(table, ("batch", "day", "name", "dimension", "key", "metric", "bucket", "amount"), rows)
 
     @contextmanager
     def explained(self, kind: type[StoreUnavailableError] = StoreUnavailableError) -> Iterator[None]:

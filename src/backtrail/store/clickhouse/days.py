@@ -1,7 +1,6 @@
 """The tallies of past days, kept under a stamp of the day's rows: any change to those makes them stale."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 from backtrail.store.base import StoreUnwritableError
@@ -21,7 +20,7 @@ def tallied(store: Store, db: Connection) -> tuple[Sql, Sql | None]:
                 # The marker is for a day of rehearsals alone, which has no other cell.
                 marker = Cell(day, "", "all", "", "", 0, 0)
                 cells = daily_cells(store, Sql("runs.day = ?", [day])) or [marker]
-                insert_cells(db, "day_cells", stamp, cells)
+                db.insert_cells("day_cells", stamp, cells)
                 known.add(stamp)
     others = tuple(day for day, stamp in stamps.items() if stamp not in known)
     current = store.among("batch", known.intersection(stamps.values()))
@@ -33,11 +32,6 @@ def tallied(store: Store, db: Connection) -> tuple[Sql, Sql | None]:
 def drop_stale_tallies(db: Connection) -> None:
     current = ("", *_stamps(db).values())
     db.command(f"DELETE FROM {db.layout.local('day_cells')} WHERE batch NOT IN ?", [current])
-
-
-def insert_cells(db: Connection, table: str, batch: str, cells: Sequence[Cell]) -> None:
-    rows = [(batch, *cell._replace(bucket=int(cell.bucket))) for cell in cells]
-    db.insert(table, ("batch", *Cell._fields), rows)
 
 
 def _stamps(db: Connection) -> dict[int, str]:

@@ -51,6 +51,11 @@ class Layout(NamedTuple):
                 f"cityHash64({shard_by}))"
             )
 
+    def parts(self, across: str) -> str:
+        """The database's rows of `system.parts`, from the servers that the function `across` reaches."""
+        parts = f"{across}('{self.cluster}', system.parts)" if self.cluster else "system.parts"
+        return f"{parts} WHERE database = '{self.database}'"
+
     def view(self, name: str, select: str) -> str:
         """`select` names each table as `$.table`."""
         body = select.replace("$.", f"`{self.database}`.")
@@ -169,5 +174,12 @@ def _tables(layout: Layout) -> Iterator[str]:
         yield layout.view(name, select)
 
 
-MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables]
+def _models(layout: Layout) -> Iterator[str]:
+    for table in dict.fromkeys(
+        [layout.local("run_rows"), f"`{layout.database}`.run_rows{layout.on_cluster}"]
+    ):
+        yield f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS models LowCardinality(String)"
+
+
+MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models]
 """A store's format version is the number of these that it has had."""

@@ -1,20 +1,22 @@
 """The default store: one SQLite file in the data folder."""
 
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import zstandard
 
 from backtrail.jsontext import dumps
-from backtrail.store.base import StoreUnwritableError
+from backtrail.store import queries
 from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, storable
 from backtrail.store.labels import word_for
 from backtrail.store.segments import Stored
 from backtrail.store.sqlite import bodies
 from backtrail.store.sqlite.database import Database
+from backtrail.store.tombstones import erased_among
 
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
@@ -35,10 +37,11 @@ class SqliteStore(Store):
         compressor = zstandard.ZstdCompressor(bodies.ARRIVAL_LEVEL, write_checksum=True)
         packed = [compressor.compress(segment.lines) for segment in segments]
         with self._db.write() as connection:
+            erased = erased_among(self, {segment.run_id for segment in segments})
             for segment, body in zip(segments, packed, strict=True):
                 identity = (segment.run_id, segment.source, segment.offset, segment.end)
                 known = "SELECT 1 FROM segments WHERE (run_id, source, start, stop) = (?, ?, ?, ?)"
-                if connection.execute(known, identity).fetchone():
+                if segment.run_id in erased or connection.execute(known, identity).fetchone():
                     continue
                 connection.execute(
                     "INSERT INTO segments (run_id, source, start, stop, time, machine, keys, body, place) "
@@ -52,12 +55,15 @@ class SqliteStore(Store):
                 )
 
     def outline(self, run_ids: Collection[str]) -> list[Stored]:
-        return list(map(bodies.outline, self._segment_rows(self.among("run_id", run_ids))))
+        return [row.segment() for row in self._segment_rows(self.among("run_id", run_ids))]
 
     def read(self, run_ids: Collection[str]) -> Iterator[list[Stored]]:
+        # Cold runs share bodies with their neighbours in time.
+        unpack = lru_cache(maxsize=1)(zstandard.decompress)
         for run_id in run_ids:
             with self._db.read() as connection:
-                segments = list(bodies.load(connection, self._segment_rows(Sql("run_id = ?", [run_id]))))
+                rows = self._segment_rows(Sql("run_id = ?", [run_id]))
+                segments = list(bodies.load(connection, rows, unpack))
             if segments:
                 yield segments
 
@@ -70,12 +76,13 @@ class SqliteStore(Store):
                     break
         return segments
 
-    def state(self, key: str) -> str | None:
-        return next((value for (value,) in self.rows("SELECT value FROM state WHERE key = ?", [key])), None)
+    def states(self, keys: Sql) -> dict[str, str]:
+        return dict(self.rows(f"SELECT key, value FROM state WHERE {keys.text}", keys.params))
 
-    def set_state(self, key: str, value: str) -> None:
+    def set_states(self, values: Mapping[str, str]) -> None:
         with self._db.write() as connection:
-            connection.execute("REPLACE INTO state VALUES (?, ?)", (key, value))
+            connection.executemany("DELETE FROM state WHERE key = ?", ([key] for key in values))
+            connection.executemany("INSERT INTO state VALUES (?, ?)", (i for i in values.items() if i[1]))
 
     def pending(self, among: Collection[str] | None = None) -> list[tuple[str, float]]:
         condition = Sql("1") if among is None else self.among("run_id", among)
@@ -89,6 +96,15 @@ class SqliteStore(Store):
             current = [entry for entry in entries if self._settle(connection, entry)]
             replace_rows(self, connection, current)
 
+    def versions(self) -> list[tuple[int, str]]:
+        # From each to the next in the index, where DISTINCT would read all of it.
+        return self.rows(
+            """WITH RECURSIVE found(at) AS (
+                SELECT min(version) FROM run_rows UNION ALL
+                SELECT (SELECT min(version) FROM run_rows WHERE version > at) FROM found WHERE at NOTNULL
+            ) SELECT at, (SELECT models FROM run_rows WHERE version = at) FROM found WHERE at NOTNULL"""
+        )
+
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self._db.read() as connection:
             return connection.execute(sql, list(map(storable, params))).fetchall()
@@ -99,7 +115,7 @@ class SqliteStore(Store):
         return f"run_rows AS runs{joined}"
 
     def among(self, column: str, values: Collection[str]) -> Sql:
-        return Sql(f"{column} IN (SELECT value FROM json_each(?))", [dumps(list(values)).decode()])
+        return Sql(f"{column} IN (SELECT value FROM json_each(?))", [dumps(storable(tuple(values))).decode()])
 
     def narrow(
         self, labels: Sequence[Label], hints: Sequence[Label], words: AnyWords, since: float | None
@@ -149,27 +165,37 @@ class SqliteStore(Store):
 
     def freeze(self, run_ids: Collection[str]) -> None:
         chosen = self.among("run_id", run_ids)
-        with self._db.write() as connection:
-            rows = self._segment_rows(Sql(f"{chosen.text} AND NOT cold", chosen.params))
-            bodies.repack(connection, sorted(rows, key=lambda row: row[-2:]), bodies.COLD_LEVEL)
-            connection.execute(f"UPDATE segments SET cold = 1 WHERE {chosen.text}", chosen.params)
+        hot = Sql(f"{chosen.text} AND NOT cold", chosen.params)
+        # A body at a time, so that no other writer waits for long.
+        for group in bodies.in_groups(sorted(self._segment_rows(hot), key=lambda row: (row.body, row.place))):
+            numbers = ", ".join(str(row.seq) for row in group)
+            with self._db.write() as connection:
+                bodies.repack(connection, self._segment_rows(Sql(f"seq IN ({numbers})")), bodies.COLD_LEVEL)
+                connection.execute(f"UPDATE segments SET cold = 1 WHERE seq IN ({numbers})")
 
-    def delete(self, run_ids: Collection[str], words_of: WordsOf, *, remember: bool = False) -> None:
+    def delete(
+        self, run_ids: Sequence[str], words_of: WordsOf, *, up_to: int | None = None, remember: bool = False
+    ) -> list[str]:
         from backtrail.store.sqlite.derived import add_cells, delete_rows
         from backtrail.store.tallies import lasting_cells
 
-        chosen, words = self.among("run_id", run_ids), words_of(run_ids)
+        # A run that was never listed has no word in the index, and need not be read.
+        indexed = queries.select(self, "runs.id", self.among("runs.id", run_ids), "ORDER BY runs.key")
+        words = words_of([run_id for (run_id,) in indexed])
         with self._db.write() as connection:
+            run_ids = self.unchanged(run_ids, up_to)
             if remember:
                 add_cells(connection, "history", lasting_cells(self, self.among("runs.id", run_ids)))
-            delete_rows(self, connection, words)
-            shared = {row[-2] for row in self._segment_rows(chosen)}
+            delete_rows(self, connection, run_ids, words)
+            chosen = self.among("run_id", run_ids)
+            shared = {row.body for row in self._segment_rows(chosen)}
             for table in ("segments", "pending"):
                 connection.execute(f"DELETE FROM {table} WHERE {chosen.text}", chosen.params)
             bodies.drop_unused(connection, shared)
             for body in shared:
                 if others := self._segment_rows(Sql("body = ?", [body])):
                     bodies.repack(connection, others, bodies.COLD_LEVEL)
+        return run_ids
 
     def reclaim(self, *, scrub: bool = False) -> None:
         if not self._db.path.exists():
@@ -179,13 +205,11 @@ class SqliteStore(Store):
         if scrub or deleted * 10 > self.rows("SELECT count(*) FROM run_rows")[0][0]:
             with self._db.write() as connection:
                 connection.execute("INSERT INTO words (words) VALUES ('optimize')")
-                self.set_state("deleted_since_merge", "0")
-        with self._db.tidying() as connection:
-            # Only a rebuilt file is sure to hold no old copy of a row in the spare room of some page.
-            connection.executescript("VACUUM" if scrub else "PRAGMA incremental_vacuum")
-            busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if busy and scrub:
-            raise StoreUnwritableError(f"Cannot write to {self._db.path}: another program keeps it busy.")
+                self.set_state("deleted_since_merge", "")
+        if scrub:
+            self._db.rebuild()
+        else:
+            self._db.shrink()
 
     def size_bytes(self) -> int:
         size = 0
@@ -198,28 +222,20 @@ class SqliteStore(Store):
         self._db.close()
 
     def _segment_rows(self, condition: Sql, limit: int = -1) -> list[bodies.Row]:
-        sql = f"SELECT {bodies.COLUMNS} FROM segments WHERE {condition.text} ORDER BY seq LIMIT ?"
-        return self.rows(sql, [*condition.params, limit])
+        columns = ", ".join(bodies.Row._fields)
+        sql = f"SELECT {columns} FROM segments WHERE {condition.text} ORDER BY seq LIMIT ?"
+        return list(map(bodies.Row._make, self.rows(sql, [*condition.params, limit])))
 
     def _settle(self, connection: sqlite3.Connection, entry: "Entry") -> bool:
         """Mark a run as indexed, and pack it if it has ended. False if the entry must not be kept."""
         run_id = entry.row["id"]
-        rows = connection.execute(
-            f"SELECT {bodies.COLUMNS} FROM segments WHERE run_id = ?", (run_id,)
-        ).fetchall()
+        rows = self._segment_rows(Sql("run_id = ?", [run_id]))
         if len(rows) != len(entry.segments):
             # It was deleted meanwhile, or it grew, and somebody else may have indexed all of it by now.
             return bool(self.pending([run_id]))
         connection.execute("DELETE FROM pending WHERE run_id = ?", (run_id,))
-        sizes: dict[int, int] = {}
-        for _, _, start, stop, *_, body, _ in rows:
-            sizes[body] = sizes.get(body, 0) + stop - start
-        if len(small := {body for body, size in sizes.items() if size < bodies.BODY_BYTES}) > 1:
-            cold = connection.execute(
-                "SELECT 1 FROM segments WHERE run_id = ? AND cold", (run_id,)
-            ).fetchone()
-            if entry.row["status"] != "running" and not cold:
-                bodies.repack(connection, [row for row in rows if row[-2] in small], bodies.RUN_LEVEL)
+        if entry.row["status"] != "running":
+            bodies.pack_run(connection, rows)
         return True
 
 

@@ -4,8 +4,10 @@ A segment arrives as a body of its own. A finished run is packed into one, and c
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import zstandard
 
@@ -16,46 +18,72 @@ ARRIVAL_LEVEL, RUN_LEVEL, COLD_LEVEL = 3, 6, 12
 BODY_BYTES = 4 * 2**20
 """Before compression. Reading any segment means decompressing all of its body."""
 
-COLUMNS = "run_id, source, start, stop, time, machine, keys, seq, body, place"
-Row = tuple[Any, ...]
+
+class Row(NamedTuple):
+    """Of the table `segments`."""
+
+    run_id: str
+    source: str
+    start: int
+    stop: int
+    time: float
+    machine: str
+    keys: bytes
+    seq: int
+    body: int
+    place: int
+    cold: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def segment(self, lines: bytes = b"") -> Stored:
+        return Stored(*self[:4], lines, time=self.time, machine=self.machine, keys=self.keys, seq=self.seq)
 
 
-def outline(row: Row) -> Stored:
-    run_id, source, start, stop, time, machine, keys, seq, *_ = row
-    return Stored(run_id, source, start, stop, b"", time=time, machine=machine, keys=keys, seq=seq)
-
-
-def load(connection: sqlite3.Connection, rows: Iterable[Row]) -> Iterator[Stored]:
-    """The segments of rows of `COLUMNS`, with their lines."""
+def load(
+    connection: sqlite3.Connection,
+    rows: Iterable[Row],
+    unpack: Callable[[bytes], bytes] = zstandard.decompress,
+) -> Iterator[Stored]:
+    """The segments of these rows, with their lines."""
     open_body, data = None, b""
     for row in rows:
-        segment, (body, place) = outline(row), row[-2:]
-        if body != open_body:
-            (packed,) = connection.execute("SELECT data FROM bodies WHERE id = ?", (body,)).fetchone()
+        if row.body != open_body:
+            (packed,) = connection.execute("SELECT data FROM bodies WHERE id = ?", (row.body,)).fetchone()
             try:
-                open_body, data = body, zstandard.decompress(packed)
+                open_body, data = row.body, unpack(packed)
             except zstandard.ZstdError:
-                raise BacktrailError(f"The stored body of run {segment.run_id} is damaged.") from None
-        segment.lines = data[place : place + segment.end - segment.offset]
-        yield segment
+                raise BacktrailError(f"The stored body of run {row.run_id} is damaged.") from None
+        yield row.segment(data[row.place : row.place + row.size])
 
 
 def save(connection: sqlite3.Connection, packed: bytes) -> int | None:
     return connection.execute("INSERT INTO bodies (data) VALUES (?)", (packed,)).lastrowid
 
 
+def pack_run(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    """Join the small bodies of a run that is not cold."""
+    sizes: Counter[int] = Counter()
+    for row in rows:
+        sizes[row.body] += row.size
+    small = {body for body, size in sizes.items() if size < BODY_BYTES}
+    if len(small) > 1 and not any(row.cold for row in rows):
+        repack(connection, [row for row in rows if row.body in small], RUN_LEVEL)
+
+
 def repack(connection: sqlite3.Connection, rows: Sequence[Row], level: int) -> None:
     """Put these segments in as few new bodies as will hold them."""
     compressor = zstandard.ZstdCompressor(level, write_checksum=True)
-    for group in _groups(load(connection, rows)):
-        body = save(connection, compressor.compress(b"".join(segment.lines for segment in group)))
-        place = 0
-        for segment in group:
-            connection.execute(
-                "UPDATE segments SET body = ?, place = ? WHERE seq = ?", (body, place, segment.seq)
-            )
-            place += len(segment.lines)
-    drop_unused(connection, {row[-2] for row in rows})
+    for group in in_groups(rows):
+        body = save(connection, compressor.compress(b"".join(s.lines for s in load(connection, group))))
+        places = accumulate((row.size for row in group), initial=0)
+        connection.executemany(
+            "UPDATE segments SET body = ?, place = ? WHERE seq = ?",
+            [(body, place, row.seq) for row, place in zip(group, places, strict=False)],
+        )
+    drop_unused(connection, {row.body for row in rows})
 
 
 def drop_unused(connection: sqlite3.Connection, bodies: Iterable[int]) -> None:
@@ -65,13 +93,15 @@ def drop_unused(connection: sqlite3.Connection, bodies: Iterable[int]) -> None:
     )
 
 
-def _groups(segments: Iterable[Stored]) -> Iterator[list[Stored]]:
-    group: list[Stored] = []
+def in_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Each fills about one body. Rows that follow each other in a body stay together."""
+    group: list[Row] = []
     size = 0
-    for segment in segments:
-        group.append(segment)
-        if (size := size + len(segment.lines)) >= BODY_BYTES:
+    for row in rows:
+        if size >= BODY_BYTES and row.body != group[-1].body:
             yield group
             group, size = [], 0
+        group.append(row)
+        size += row.size
     if group:
         yield group

@@ -54,13 +54,20 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
         with self._write_lock, self._transaction("BEGIN IMMEDIATE") as connection:
+            # A newer release may have migrated the file since it was opened.
+            self._version(connection)
             yield connection
 
-    @contextmanager
-    def tidying(self) -> Iterator[sqlite3.Connection]:
-        """For statements that no transaction may surround."""
-        with self._write_lock, self._explained(), self._connection(writing=True) as connection:
-            yield connection
+    def shrink(self) -> None:
+        """Give free pages back to the disk."""
+        self._tidy("PRAGMA incremental_vacuum")
+        self._empty_log(within_s=1)
+
+    def rebuild(self) -> None:
+        """Only a rebuilt file is sure to hold no old copy of a row in the spare room of some page."""
+        self._tidy("VACUUM")
+        if not self._empty_log(within_s=_BUSY_TIMEOUT_S):
+            raise StoreUnwritableError(f"Cannot write to {self.path}: another program keeps it busy.")
 
     def open_for_reading(self) -> sqlite3.Connection:
         """A connection of the caller's own, through which nothing can be written."""
@@ -82,6 +89,22 @@ class Database:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    def _tidy(self, script: str) -> None:
+        with self._write_lock, self._explained(), self._connection(writing=True) as connection:
+            connection.executescript(script)
+
+    def _empty_log(self, *, within_s: float) -> bool:
+        """SQLite's own wait for the log's readers would hold up every writer meanwhile."""
+        deadline = time.monotonic() + within_s
+        with self._explained(), closing(self._open()) as connection:
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            connection.execute("PRAGMA busy_timeout = 100")
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.2)
+        return True
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:

@@ -15,12 +15,14 @@ def replace_rows(store: Store, connection: sqlite3.Connection, entries: Sequence
     if not entries:
         return
     runs = store.among("runs.id", [entry.row["id"] for entry in entries])
+    earlier = _label_words(store, runs)
     keys = _remove(store, connection, runs)
+    _forget(connection, {keys[id]: earlier[id] - e.words for e in entries if (id := e.row["id"]) in keys})
     columns = list(entries[0].row)
     insert = f"INSERT INTO run_rows (key, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
     keyed = []
     for entry in entries:
-        # A run keeps its key, and so its words, which were true of it and are checked when it is found.
+        # A run keeps its key, and so the words of its text, to which it can only add.
         cursor = connection.execute(insert, (keys.get(entry.row["id"]), *entry.row.values()))
         keyed.append((cursor.lastrowid, entry))
     keyed.sort(key=lambda pair: pair[0] or 0)
@@ -36,19 +38,14 @@ def replace_rows(store: Store, connection: sqlite3.Connection, entries: Sequence
     add_cells(connection, "tallies", daily_cells(store, runs))
 
 
-def delete_rows(store: Store, connection: sqlite3.Connection, words: dict[str, set[int]]) -> None:
-    """`words` has the runs to delete, each with the words of its text: the index does not know them."""
-    runs = store.among("runs.id", words)
-    for run_id, *label in select(store, "runs.id, labels.kind, labels.value", runs, child="labels"):
-        words[run_id].add(word_for(Label(*label)))
-    for run_id, *values in select(store, f"id, {', '.join(HINTED_COLUMNS)}", runs):
-        hints = zip(HINTED_COLUMNS, values, strict=True)
-        words[run_id].update(word_for(Label(column, value)) for column, value in hints if value is not None)
+def delete_rows(
+    store: Store, connection: sqlite3.Connection, run_ids: Sequence[str], words: dict[str, set[int]]
+) -> None:
+    """`words` are those of each run's text, which the index cannot list."""
+    runs = store.among("runs.id", run_ids)
+    labels = _label_words(store, runs)
     keys = _remove(store, connection, runs)
-    documents = sorted((key, tokens(words[run_id])) for run_id, key in keys.items())
-    # Another release may have found fewer words in a run, and the index refuses to lose more than it got.
-    connection.executemany("INSERT INTO words (rowid, hashes) VALUES (?, ?)", documents)
-    connection.executemany("INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)", documents)
+    _forget(connection, {key: labels[id].union(words.get(id, ())) for id, key in keys.items()})
     store.set_state("deleted_since_merge", str(int(store.state("deleted_since_merge") or 0) + len(keys)))
 
 
@@ -58,6 +55,23 @@ def add_cells(connection: sqlite3.Connection, table: str, cells: Sequence[Cell])
         "ON CONFLICT DO UPDATE SET amount = amount + excluded.amount",
         cells,
     )
+
+
+def _label_words(store: Store, runs: Sql) -> dict[str, set[int]]:
+    words = {}
+    for run_id, *values in select(store, f"id, {', '.join(HINTED_COLUMNS)}", runs):
+        hints = zip(HINTED_COLUMNS, values, strict=True)
+        words[run_id] = {word_for(Label(column, value)) for column, value in hints if value is not None}
+    for run_id, *label in select(store, "runs.id, labels.kind, labels.value", runs, child="labels"):
+        words[run_id].add(word_for(Label(*label)))
+    return words
+
+
+def _forget(connection: sqlite3.Connection, words_by_key: dict[int, set[int]]) -> None:
+    documents = sorted((key, tokens(words)) for key, words in words_by_key.items() if words)
+    # Another release may have found fewer words in a run, and the index refuses to lose more than it got.
+    connection.executemany("INSERT INTO words (rowid, hashes) VALUES (?, ?)", documents)
+    connection.executemany("INSERT INTO words (words, rowid, hashes) VALUES ('delete', ?, ?)", documents)
 
 
 def _remove(store: Store, connection: sqlite3.Connection, runs: Sql) -> dict[str, int]:

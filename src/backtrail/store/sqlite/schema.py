@@ -78,5 +78,7 @@ CREATE VIEW labels AS SELECT id AS run_id, kind, value
     FROM {_LISTED.format("JOIN labels_of ON run = key")} AND kind NOT IN ('metadata', 'step_error')
 """
 
-MIGRATIONS = [_TABLES, _VIEWS]
+_MODELS = "ALTER TABLE run_rows ADD COLUMN models TEXT DEFAULT ''"
+
+MIGRATIONS = [_TABLES, _VIEWS, _MODELS]
 """A store's format version is the number of these that it has had."""
