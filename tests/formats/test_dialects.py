@@ -237,3 +237,27 @@ def test_a_pending_span_is_no_call_and_a_log_is_a_note(read):
 def test_outside_data_is_never_read_as_our_notation(read):
     [run] = read(traces(span(1, None, GEN_AI_TOOL | {"gen_ai.tool.call.result": J({"$bt": "pairs"})})))
     assert list(run.steps[0].output.values()) == ["pairs"]
+
+
+def test_a_retrievers_documents_are_its_output(read):
+    found = {f"retrieval.documents.{n}.document.content": f"page {n}" for n in range(11)}
+    scored = {"retrieval.documents.0.document.score": 0.5, "openinference.span.kind": "RETRIEVER"}
+    [run] = read(traces(span(1, None, found | scored)))
+    first, *_, last = run.spans[0].output
+    assert (first, last) == ({"content": "page 0", "score": 0.5}, {"content": "page 10"})
+
+
+def test_openinferences_other_names_for_a_call_a_model_and_a_cost(read):
+    attributes = {
+        "openinference.span.kind": "LLM",
+        "llm.request.model_name": "m",
+        "llm.response.model_name": "m-1",
+        "llm.cost.prompt": 0.25,
+        "llm.cost.completion": 0.5,
+        "llm.output_messages.0.message.role": "assistant",
+        "llm.output_messages.0.message.function_call_name": "weather",
+        "llm.output_messages.0.message.function_call_arguments_json": J(ARGUMENTS),
+    }
+    step = read(traces(span(1, None, attributes)))[0].steps[0]
+    assert (step.name, step.reply.model, step.cost_usd) == ("m", "m-1", 0.75)
+    assert [(call.name, call.arguments) for call in step.reply.message.tool_calls] == [("weather", ARGUMENTS)]

@@ -6,13 +6,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from backtrail.analysis.views import run_view
 from backtrail.assemble import assemble
 from backtrail.errors import BacktrailError
 from backtrail.formats import jsonl
+from backtrail.formats.writing import FORMATS, write
 from backtrail.model.events import HEADER_LINE, Event, as_body, encode_events
+from backtrail.model.findings import Diagnosis
 from tests.support.model_server import Say
 from tests.support.project import Project
 from tests.support.spans import chat, protobuf, span, text, traces, weather_run
+from tests.support.stories import Story
 
 KEY = "sk-proj-Zq8vT3nL0aXw5RbK7mYc2HdF9sJe4UgP"
 AGENT = """
@@ -69,7 +73,7 @@ def test_an_export_shows_and_replays_elsewhere_but_never_counts_as_recorded(
 def test_a_file_cannot_change_a_run_that_was_recorded_here(project, recorded):
     extra = Event(recorded.started_at, recorded.id, "", "", None, "run.update", {"command": ["evil"]})
     (project.path / "run.jsonl").write_bytes(export(extra))
-    assert "1 already here" in project.cli("import", "run.jsonl").stdout
+    assert "1 run already here" in project.cli("import", "run.jsonl").stdout
     assert project.load().events == recorded.events
 
 
@@ -184,6 +188,40 @@ def test_export_then_import_changes_nothing_but_the_origin(read, events):
     assert once.events[1:] == run.events[1:]
     assert once.attrs["original_origin"] == "recorded"
     assert jsonl.write(twice) == jsonl.write(once)
+
+
+WORDS = TEXT.map("天{}。".format)
+CALLS = st.lists(st.tuples(WORDS, st.dictionaries(TEXT, DATA, max_size=2), WORDS), max_size=3)
+
+
+@settings(max_examples=30, suppress_health_check=list(HealthCheck))
+@given(question=WORDS, turns=st.lists(st.tuples(WORDS, CALLS), max_size=4))
+def test_any_conversation_comes_back_from_every_format(read, question, turns):
+    told = Story("agent").say("user", question)
+    for words, calls in turns:
+        told.model(words, calls=[(name, arguments) for name, arguments, _ in calls])
+        for call in calls:
+            told.tool(*call)
+        if not calls:
+            told.say("user", question)
+    run = assemble(told.model("完").end().events)
+    back = {name: read(b"".join(write(run, name, lambda _: Diagnosis())))[0] for name in FORMATS}
+    assert run_view(back["jsonl"])["steps"] == run_view(run)["steps"]
+    for name, copy in back.items():
+        assert story(copy) == story(run), name
+
+
+def test_a_tool_that_no_model_asked_for_comes_back_from_atif_as_no_model_call(read):
+    told = Story("agent").tool("weather", {"city": "台北"}, {"sky": "晴"}).say("user", "如何？").model("晴。")
+    run = assemble(told.end().events)
+    [copy] = read(b"".join(write(run, "atif", lambda _: Diagnosis())))
+    assert story(copy)[0] == story(run)[0]
+
+
+def test_the_name_of_the_output_can_ask_for_a_page(project):
+    project.write("chat.json", json.dumps([{"role": "user", "content": "hi"}]))
+    project.cli("export", "chat.json", "-o", "run.HTML")
+    assert (project.path / "run.HTML").read_text("utf-8").startswith("<!doctype html>")
 
 
 @pytest.mark.parametrize("encode", [dict, protobuf])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from backtrail.analysis.diagnosis import diagnose
 from backtrail.errors import BacktrailError
 from backtrail.formats.traces import names
-from backtrail.formats.writing import WRITERS
+from backtrail.formats.writing import FORMATS, write
 from backtrail.settings import Settings
 from tests.support.spans import TRACE, chat, span, text, traces, weather_run
 
@@ -122,9 +122,9 @@ SPANS = st.builds(
 @given(spans=st.lists(SPANS, min_size=1, max_size=4))
 def test_attributes_of_the_wrong_shape_lose_no_span(read, problems, spans):
     for run in read(traces(*spans)):
-        for write in WRITERS.values():
+        for name in FORMATS:
             with suppress(BacktrailError):
-                list(write(run, lambda run: diagnose(run, Settings())))
+                list(write(run, name, lambda run: diagnose(run, Settings())))
     assert not problems
 
 
@@ -182,7 +182,7 @@ def test_a_resent_prompt_may_grow_change_or_shrink(read):
 
 def test_a_call_with_no_visible_result_is_not_sent_on_as_a_failure(read):
     [run] = read(traces(*weather_run()[:2]))
-    exported = b"".join(WRITERS["otlp"](run, lambda run: diagnose(run, Settings())))
+    exported = b"".join(write(run, "otlp", lambda run: diagnose(run, Settings())))
     assert b"cancelled" not in exported
     assert [step.name for step in read(exported)[0].steps] == ["gpt-4o", "weather"]
 

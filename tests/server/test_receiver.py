@@ -61,13 +61,14 @@ def test_a_bad_span_is_a_partial_success(hub):
     assert len(hub.project.load(trace).spans) == 1
 
 
-def nested_protobuf(depth):
-    def field(number, data):
-        size, prefix = len(data), b""
-        while size > 127:
-            size, prefix = size >> 7, prefix + bytes([size & 127 | 128])
-        return bytes([number << 3 | 2]) + prefix + bytes([size]) + data
+def field(number, data):
+    size, prefix = len(data), b""
+    while size > 127:
+        size, prefix = size >> 7, prefix + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + prefix + bytes([size]) + data
 
+
+def nested_protobuf(depth):
     value = b""
     for _ in range(depth):
         value = field(5, field(1, value))
@@ -89,6 +90,10 @@ BAD_BODIES = {
     "bomb": (lambda: gzip.compress(b" " * 2**24, 1) * 64, JSON | GZIP, 413),
     "tiny json values": (lambda: gzip.compress(b"[" + b"{}," * 2**22, 1), JSON | GZIP, 413),
     "tiny messages": (lambda: gzip.compress(b"\n\0" * 2**22, 1), PROTOBUF | GZIP, 413),
+    "many json spans": (lambda: json.dumps(traces(*[{}] * 10**6)).encode(), JSON, 413),
+    "many spans": (lambda: field(1, field(2, field(2, b"") * 1_400_000)), PROTOBUF, 413),
+    "backslashes": (lambda: gzip.compress(b'["' + b"\\" * 2**25, 1), JSON | GZIP, 400),
+    "nulls": (lambda: b"{%b}" % (b'"a":null,' * 10**6 + b'"resourceSpans":1'), JSON, 400),
     "endless": (lambda: (b" " * 2**20 for _ in range(65)), JSON, 413),
 }
 

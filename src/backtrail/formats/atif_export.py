@@ -1,15 +1,13 @@
 """A run as an ATIF trajectory. ATIF rejects unknown keys, so what it has no field for goes in `extra`."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from backtrail.errors import BacktrailError
+from backtrail.formats.builder import Json, known
 from backtrail.formats.chat_export import model_of, tools_of
 from backtrail.jsontext import as_text, dumps
 from backtrail.model.messages import Message, ToolCall
 from backtrail.model.run import Run, Step, total
-
-Json = dict[str, Any]
 
 SCHEMA_VERSION = "ATIF-v1.8"
 
@@ -17,20 +15,20 @@ SCHEMA_VERSION = "ATIF-v1.8"
 def write(run: Run) -> bytes:
     if not (steps := _steps(run)):
         raise BacktrailError(f"Run {run.id} has no messages and no steps, and ATIF needs at least one.")
-    agent = _given(
+    agent = known(
         name=run.name or "agent",
         version=str(run.attrs.get("git_commit") or "unknown"),
         model_name=model_of(run),
         tool_definitions=tools_of(run) or None,
     )
-    totals = _given(
+    totals = known(
         total_prompt_tokens=run.input_tokens,
         total_completion_tokens=run.output_tokens,
         total_cached_tokens=total(step.usage.cache_read_tokens for step in run.steps),
         total_cost_usd=run.cost_usd,
         total_steps=len(steps),
     )
-    trajectory = _given(
+    trajectory = known(
         schema_version=SCHEMA_VERSION,
         session_id=run.session_id,
         trajectory_id=run.id,
@@ -72,7 +70,7 @@ def _message_step(message: Message, step: Step | None) -> Json:
     if message.role != "assistant":
         return {"source": "system" if message.role == "system" else "user", "message": text}
     calls = [_call(call, f"call_{position}") for position, call in enumerate(message.tool_calls, 1)]
-    return _given(
+    return known(
         source="agent", message=text, reasoning_content=message.reasoning or None, tool_calls=calls or None
     ) | (_measures(step) if step else {"is_copied_context": True})
 
@@ -81,26 +79,26 @@ def _silent_step(step: Step) -> Json:
     made: Json = {"source": "agent", "message": ""}
     if step.kind == "llm":
         return made | _measures(step)
-    made |= _given(timestamp=_time(step), llm_call_count=0)
+    made |= known(timestamp=_time(step), llm_call_count=0)
     made["tool_calls"] = [_call(ToolCall(step.name, step.input), step.id)]
     _observe(made, _result_of(step), step.id, step)
     return made
 
 
 def _measures(step: Step) -> Json:
-    metrics = _given(
+    metrics = known(
         prompt_tokens=step.usage.input_tokens,
         completion_tokens=step.usage.output_tokens,
         cached_tokens=step.usage.cache_read_tokens,
         cost_usd=step.cost_usd,
     )
     error = step.error and f"{step.error.type}: {step.error.message}"
-    extra = _given(duration_ms=step.duration_ms, error=error)
-    return _given(timestamp=_time(step), model_name=step.name, metrics=metrics or None, extra=extra or None)
+    extra = known(duration_ms=step.duration_ms, error=error)
+    return known(timestamp=_time(step), model_name=step.name, metrics=metrics or None, extra=extra or None)
 
 
 def _call(call: ToolCall, fallback_id: str) -> Json:
-    arguments = call.arguments if isinstance(call.arguments, dict) else _given(input=call.arguments)
+    arguments = call.arguments if isinstance(call.arguments, dict) else known(input=call.arguments)
     return {"tool_call_id": call.id or fallback_id, "function_name": call.name, "arguments": arguments}
 
 
@@ -113,8 +111,8 @@ def _observe(asker: Json, text: str, call_id: str | None, step: Step | None, *, 
     by_name = (call for call in waiting if step and call["function_name"] == step.name)
     call = next(by_id, None) or next(by_name, None)
     failed = failed or (step is not None and step.status != "ok")
-    extra = _given(is_error=failed or None, duration_ms=step and step.duration_ms)
-    results.append(_given(source_call_id=call and call["tool_call_id"], content=text, extra=extra or None))
+    extra = known(is_error=failed or None, duration_ms=step and step.duration_ms)
+    results.append(known(source_call_id=call and call["tool_call_id"], content=text, extra=extra or None))
 
 
 def _result_of(step: Step) -> str:
@@ -123,7 +121,3 @@ def _result_of(step: Step) -> str:
 
 def _time(step: Step) -> str | None:
     return None if step.started_at is None else datetime.fromtimestamp(step.started_at, UTC).isoformat()
-
-
-def _given(**fields: Any) -> Json:
-    return {key: value for key, value in fields.items() if value is not None}

@@ -1,6 +1,6 @@
 """Writes another tool's run as events, with resent messages kept once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Raw
@@ -10,8 +10,18 @@ from backtrail.model.events import NO_BODY, Event
 from backtrail.model.messages import Message, ToolSchema
 from backtrail.model.pieces import TAG, reference
 
+Json = dict[str, Any]
+
 _OUR_KEY = f'"{TAG}":'.encode()
 _DEFUSED_KEY = f'"{TAG} ":'.encode()
+
+
+def known(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def filled(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value}
 
 
 class RunBuilder:
@@ -21,7 +31,7 @@ class RunBuilder:
         self._trace_id = trace_id
         self._suffix = table_suffix
         self._tables: dict[str, dict[bytes, int]] = {}
-        self._seen: dict[str, dict[int, tuple[int, object]]] = {}
+        self._seen: dict[int, tuple[int, object]] = {}
         """Numbers by an item's `id`, which spares encoding it again. Holding the item keeps its id unique."""
         self._events: list[Event] = []
 
@@ -31,49 +41,41 @@ class RunBuilder:
         type: str,
         span_id: str,
         parent_id: str | None,
-        attrs: dict[str, Any],
+        attrs: Json,
         body: Any = None,
-        metrics: dict[str, Any] | None = None,
+        metrics: Json | None = None,
     ) -> None:
         raw = NO_BODY if body is None else body if isinstance(body, Raw) else _foreign(body)
         self._events.append(
             Event(ts, self._run_id, self._trace_id, span_id, parent_id, type, attrs, metrics or {}, raw)
         )
 
-    def request(self, params: dict[str, Any], messages: Any, tools: Sequence[ToolSchema]) -> Raw:
-        """The body of a model request. `messages` is what `pieces` returned."""
-        fields: dict[str, Any] = {
-            key: _foreign(value) for key, value in params.items() if key not in ("messages", "tools", TAG)
-        }
-        if messages:
-            fields["messages"] = messages
-        if tools:
-            fields["tools"] = self.pieces("tools", tools)
-        return Raw(dumps(fields))
+    def request(self, params: Json, messages: Json | None, tools: Json | None) -> Raw:
+        """The body of a model request. `messages` and `tools` are references to pieces."""
+        own = {key: _foreign(value) for key, value in params.items() if key not in ("messages", "tools", TAG)}
+        return Raw(dumps(own | known(messages=messages, tools=tools)))
 
-    def pieces(
-        self, table: str, items: Iterable[Message | ToolSchema], after: dict[str, Any] | None = None
-    ) -> dict[str, Any]:
-        """A reference to `items`, which follow those of the reference `after`."""
+    def pieces(self, table: str, items: Iterable[Message | ToolSchema]) -> Json | None:
+        """A reference to `items`, if there are any."""
         name = table + self._suffix
         numbers = self._tables.setdefault(name, {})
-        ranges = [list(pair) for pair in after["ranges"]] if after else []
-        seen = self._seen.setdefault(name, {})
+        ranges: list[list[int]] = []
         for item in items:
-            if (known := seen.get(id(item))) is None:
-                known = seen[id(item)] = numbers.setdefault(dumps(item), len(numbers)), item
-            number = known[0]
+            if (seen := self._seen.get(id(item))) is None:
+                seen = self._seen[id(item)] = numbers.setdefault(dumps(item), len(numbers)), item
+            number = seen[0]
             if ranges and ranges[-1][1] == number:
                 ranges[-1][1] += 1
             else:
                 ranges.append([number, number + 1])
-        return reference(name, ranges)
+        return reference(name, ranges) if ranges else None
 
     def finish(self) -> list[Event]:
         first = min(self._events, key=lambda event: event.ts)
         for name, pieces in self._tables.items():
-            body = Raw(b"[%b]" % b",".join(pieces))
-            self.add(first.ts, "content", first.span_id, None, {"table": name, "first": 0}, body)
+            if pieces:
+                body = Raw(b"[%b]" % b",".join(pieces))
+                self.add(first.ts, "content", first.span_id, None, {"table": name, "first": 0}, body)
         return self._events
 
 

@@ -1,119 +1,90 @@
-"""Chat transcripts in OpenAI's or Anthropic's form.
+"""Chat transcripts: a list of messages, or an object with `messages`, `tools`, `system` and `model`.
 
-A transcript is a list of messages, or an object with `messages` and perhaps `tools`, `system` and
-`model`. Each assistant message becomes a model step, from which the tool steps are inferred.
+Each assistant message becomes a model step, from which the tool steps are inferred.
 """
 
-import hashlib
-from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Raw
 
 from backtrail.errors import BacktrailError
-from backtrail.jsontext import canonical
-from backtrail.model.events import Event, as_body
-from backtrail.model.messages import Message, Reply, ToolSchema
-from backtrail.model.pieces import reference
+from backtrail.formats.builder import Json
+from backtrail.formats.dialogue import Dialogue, UntimedRun
+from backtrail.formats.intake import MALFORMED, Intake
+from backtrail.formats.messages import as_one, is_item, read_messages, read_system, read_tools, role_named
+from backtrail.jsontext import loads
+from backtrail.model.events import Event
+from backtrail.model.messages import Message
 from backtrail.providers import PROTOCOLS
-from backtrail.providers.protocol import MALFORMED, Protocol
 
-_OPENAI = PROTOCOLS["openai.chat"]
-_ANTHROPIC = PROTOCOLS["anthropic.messages"]
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
-_ASSISTANTS = ("ai", "model", "agent", "bot")
-"""Other words for the assistant's role. Read as a user's, these turns would vanish from the steps."""
+_CONTENT_KEYS = {"content", "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content"}
+_LABEL_KEYS = {"role", "name", "tool_call_id"}
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("role"), str)
+def read(data: Raw, intake: Intake) -> list[list[Event]]:
+    return [intake.admit(to_events(intake.redact(loads(data)), intake.name), redacted=True)]
 
 
 def to_events(transcript: Any, name: str = "chat") -> list[Event]:
-    """The events of one transcript, which must be redacted already: the run's id is its hash."""
+    """The events of one transcript, which must be redacted already."""
     document = transcript if isinstance(transcript, dict) else {"messages": transcript}
-    messages = list(_messages(document))
-    model = str(document.get("model") or "")
-    digest = hashlib.blake2s(canonical(document), digest_size=16).hexdigest()
-    run_id, root = digest[:16], digest[16:]
-
-    # A transcript has no times, so each message's position stands in for one.
-    def event(position: float, type: str, attrs: dict[str, Any], body: Any = None, step: str = "") -> Event:
-        parent = root if step else None
-        return Event(position, run_id, digest, step or root, parent, type, attrs, body=as_body(body))
-
-    events = [
-        event(0, "run.start", {"name": name, "origin": "imported", "source_format": "chat", "timed": False}),
-        event(0, "content", {"table": "messages", "first": 0}, messages),
-    ]
-    request: dict[str, Any] = {"model": model} if model else {}
-    if tools := _tools(document):
-        events.append(event(0, "content", {"table": "tools", "first": 0}, tools))
-        request["tools"] = reference("tools", [[0, len(tools)]])
-
-    carried = 0
-    for position, message in enumerate(messages):
+    model = str(document.get("model") or "") or None
+    run = UntimedRun(document, {"name": name, "source_format": "chat"})
+    dialogue = Dialogue(run, run.root_id, read_tools(document.get("tools")))
+    for message in _messages(document):
         if message.role == "assistant":
-            step, carried = f"{position + 1:016x}", position + 1
-            labels = {"name": message.name or model or "assistant", "protocol": "native"}
-            sent = request | {"messages": reference("messages", [[0, position]])}
-            reply = Reply(message, model or None)
-            events.append(event(position + 1, "llm.request", labels, sent, step))
-            events.append(event(position + 1.5, "llm.response", {"body": "reply"}, reply, step))
-    events += [event(at + 1, "message", {}, messages[at]) for at in range(carried, len(messages))]
-    return [*events, event(len(messages) + 1, "run.end", {"status": "ok"})]
+            dialogue.answer(message, model, {}, {})
+        else:
+            dialogue.hear(message)
+    dialogue.close()
+    return run.finish()
 
 
-def _messages(document: dict[str, Any]) -> Iterator[Message]:
-    if system := document.get("system"):
-        yield from _read({"role": "system", "content": system}, "The system prompt")
-    for index, item in enumerate(document["messages"]):
+def _messages(document: Json) -> list[Message]:
+    if not isinstance(items := document["messages"], list) or not items:
+        raise ValueError('"messages" is not a list of messages')
+    turns = [[message] for message in read_system(document.get("system"))]
+    for index, item in enumerate(items):
         for message in _read(item, f"Message {index}"):
-            yield replace(message, source_index=index)
+            message.source_index = index
+            # The Responses API lists a reply's reasoning, its words and each of its calls apart.
+            follows_reply = index and turns and message.role == turns[-1][0].role == "assistant"
+            if follows_reply and (is_item(item) or is_item(items[index - 1])):
+                turns[-1].append(message)
+            else:
+                turns.append([message])
+    return [as_one(parts) if len(parts) > 1 else parts[0] for parts in turns]
 
 
 def _read(item: Any, what: str) -> list[Message]:
-    if not is_message(item):
-        raise BacktrailError(f'{what} of the transcript is not an object with a "role".')
-    role = item["role"].strip().lower()
-    item = item | {"role": "assistant" if role in _ASSISTANTS else role}
+    """A provider's own reader knows most of its form. Any other form is read by its keys."""
     try:
-        messages = _protocol_of(item).read_messages("messages", item)
+        if "role" in item and (not _CONTENT_KEYS.isdisjoint(item) or item.keys() <= _LABEL_KEYS):
+            return [_typed(message, failed=item.get("is_error") is True) for message in _on_the_wire(item)]
+        has_words = "role" in item and item.keys() & {"parts", "text"}
+        if has_words or is_item(item) or role_named(str(item.get("type"))):
+            return read_messages(item, "user")
     except MALFORMED:
-        raise BacktrailError(
-            f"{what} of the transcript is in neither OpenAI's form nor Anthropic's."
-        ) from None
-    return [_typed(message, failed=item.get("is_error") is True) for message in messages]
+        raise BacktrailError(f"{what} of the transcript is in no form that Backtrail reads.") from None
+    raise BacktrailError(f'{what} of the transcript lacks a "role" or a "content".')
 
 
-def _protocol_of(item: dict[str, Any]) -> Protocol:
+def _on_the_wire(item: Json) -> list[Message]:
     blocks = item["content"] if isinstance(item.get("content"), list) else ()
     theirs = any(isinstance(block, dict) and block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
-    return _ANTHROPIC if theirs else _OPENAI
+    protocol = PROTOCOLS["anthropic.messages" if theirs else "openai.chat"]
+    return protocol.read_messages("messages", item | {"role": role_named(item["role"])})
 
 
 def _typed(message: Message, *, failed: bool) -> Message:
     """Files written by hand or by a script often hold numbers where the protocols have text."""
-    return replace(
-        message,
-        text=str(message.text),
-        name=_label(message.name),
-        tool_call_id=_label(message.tool_call_id),
-        tool_calls=[replace(call, name=str(call.name), id=_label(call.id)) for call in message.tool_calls],
-        is_error=message.is_error or failed,
-    )
+    message.text, message.is_error = str(message.text), message.is_error or failed
+    message.name, message.tool_call_id = _label(message.name), _label(message.tool_call_id)
+    for call in message.tool_calls:
+        call.name, call.id = str(call.name), _label(call.id)
+    return message
 
 
 def _label(value: Any) -> str | None:
     return None if value is None else str(value)
-
-
-def _tools(document: dict[str, Any]) -> list[ToolSchema]:
-    try:
-        return [
-            schema
-            for item in document.get("tools") or ()
-            for schema in (_ANTHROPIC if "input_schema" in item else _OPENAI).read_tools(item)
-        ]
-    except MALFORMED:
-        raise BacktrailError('The "tools" of the transcript are not a list of tool schemas.') from None

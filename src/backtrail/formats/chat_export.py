@@ -3,6 +3,7 @@
 from typing import Any
 
 from backtrail.errors import BacktrailError
+from backtrail.formats.builder import Json, filled
 from backtrail.jsontext import as_text, dumps
 from backtrail.model.messages import Media, Message, ToolSchema
 from backtrail.model.run import Run
@@ -11,30 +12,25 @@ from backtrail.model.run import Run
 def write(run: Run) -> bytes:
     if not run.transcript:
         raise BacktrailError(f"Run {run.id} has no messages. Export it with --format jsonl or otlp.")
-    document: dict[str, Any] = {"messages": [_message(line.message) for line in run.transcript]}
-    if model := model_of(run):
-        document["model"] = model
-    if tools := tools_of(run):
-        document["tools"] = tools
-    return dumps(document) + b"\n"
+    messages = [_message(line.message) for line in run.transcript]
+    return dumps(filled(messages=messages, model=model_of(run), tools=tools_of(run))) + b"\n"
 
 
 def model_of(run: Run) -> Any:
     return next((step.prompt.params.get("model") for step in run.llm_steps if step.prompt), None)
 
 
-def tools_of(run: Run) -> list[dict[str, Any]]:
+def tools_of(run: Run) -> list[Json]:
     """Every tool that the run offered, as OpenAI defines one."""
     offered = {tool.name: tool for step in run.llm_steps if step.prompt for tool in step.prompt.tools}
     return [{"type": "function", "function": definition(tool)} for tool in offered.values()]
 
 
-def definition(tool: ToolSchema) -> dict[str, Any]:
-    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {key: value for key, value in fields.items() if value}
+def definition(tool: ToolSchema) -> Json:
+    return filled(name=tool.name, description=tool.description, parameters=tool.parameters)
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _message(message: Message) -> Json:
     content: Any = message.text or (None if message.tool_calls else "")
     if message.media:
         content = [{"type": "text", "text": message.text}] * bool(message.text) + [*map(_part, message.media)]
@@ -46,19 +42,16 @@ def _message(message: Message) -> dict[str, Any]:
         }
         for call in message.tool_calls
     ]
-    optional = {
-        "name": message.name,
-        "reasoning_content": message.reasoning,
-        "tool_calls": calls,
-        "tool_call_id": message.tool_call_id,
-        "is_error": message.is_error,
-    }
-    return {"role": message.role, "content": content} | {
-        key: value for key, value in optional.items() if value
-    }
+    return {"role": message.role, "content": content} | filled(
+        name=message.name,
+        reasoning_content=message.reasoning,
+        tool_calls=calls,
+        tool_call_id=message.tool_call_id,
+        is_error=message.is_error,
+    )
 
 
-def _part(media: Media) -> dict[str, Any]:
+def _part(media: Media) -> Json:
     if media.kind == "image":
         return {"type": "image_url", "image_url": {"url": media.url}}
     header, _, data = media.url.partition(";base64,")

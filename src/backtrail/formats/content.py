@@ -12,7 +12,7 @@ from backtrail.model.wire import WireResponse
 from backtrail.providers import PROTOCOLS
 from backtrail.record.content import Content
 
-_ONLY_CONTENT = ("content", "message", "stdin", "random.state")
+_ONLY_CONTENT = ("content", "message", "stdin", "stdout", "random.state")
 _FREE_LABELS = ("event", "decision", "score")
 
 

@@ -68,14 +68,15 @@ class Intake:
         self.report(self.place, cause)
 
     def redact(self, value: Any) -> Any:
-        return loads(self._content.redactor.json(dumps(value)))
+        """All of one run, or something that belongs to none."""
+        return loads(self._content.for_run().redactor.json(dumps(value)))
 
     def admit(self, events: list[Event], *, redacted: bool = False) -> list[Event]:
         """Make some of one run's events fit to keep, in place."""
         if not redacted:
             # One pass for them all. Ids and times stay out of it: they can look like card numbers.
             data = dumps([(event.attrs, event.body) for event in events])
-            if (clean := self._content.redactor.json(data)) != data:
+            if (clean := self._content.for_run().redactor.json(data)) != data:
                 for event, (attrs, body) in zip(events, _split(clean), strict=True):
                     event.attrs, event.body = attrs, body
             self._redact_metric_names(events)

@@ -8,16 +8,15 @@ functions go by keys alone. What they do not recognise becomes text.
 from collections.abc import Iterator
 from typing import Any
 
+from backtrail.formats.builder import Json
 from backtrail.formats.limits import embedded
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Role, ToolCall, ToolSchema
 
-Json = dict[str, Any]
-
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
     **dict.fromkeys(("user", "human", "humanmessage"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "agent", "aimessage", "aimessagechunk"), "assistant"),
+    **dict.fromkeys(("assistant", "ai", "model", "agent", "bot", "aimessage", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("tool", "function", "toolmessage", "tool-response"), "tool"),
 }
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
@@ -43,6 +42,15 @@ def read_messages(value: Any, role: Role) -> list[Message]:
     return [Message(role, as_text(value))] if messages is None else messages
 
 
+def role_named(word: str) -> Role | None:
+    return _ROLES.get(word.strip().lower())
+
+
+def is_item(value: Json) -> bool:
+    """Whether this is a call, a result or a thought that stands in a list as a message would."""
+    return str(value.get("type")) in _ITEMS
+
+
 def read_system(value: Any) -> list[Message]:
     """Instructions, given as text or as a list of parts."""
     parts = embedded(value)
@@ -61,7 +69,7 @@ def read_tools(value: Any) -> Iterator[ToolSchema]:
         case list(items) | {"function_declarations": list(items)} | {"functionDeclarations": list(items)}:
             for item in items:
                 yield from read_tools(item)
-        case {"function": dict(inner)} | {"json_schema": inner}:
+        case {"function": dict(inner)} | {"custom": dict(inner)} | {"json_schema": inner}:
             yield from read_tools(inner)
         case {"name": str(name)} as tool:
             schema = embedded(_first(tool, _SCHEMA_KEYS))
@@ -77,6 +85,7 @@ def as_one(messages: list[Message]) -> Message:
         "\n".join(message.reasoning for message in messages if message.reasoning),
         [call for message in messages for call in message.tool_calls],
         media=[media for message in messages for media in message.media],
+        source_index=messages[0].source_index if messages else None,
     )
 
 
@@ -98,7 +107,7 @@ def _recognised(value: Any, role: Role) -> list[Message] | None:
     if isinstance(value.get("kwargs"), dict) and isinstance(path := value.get("id"), list) and path:
         return _recognised({"role": path[-1]} | value["kwargs"], role)
     kind = str(value.get("type"))
-    if kind in _ITEMS:
+    if is_item(value):
         return _message({"content": [value]}, "assistant")
     if isinstance(value.get("message"), dict):
         return _recognised(value["message"], role)
@@ -131,9 +140,9 @@ def _unwrapped(body: Json, role: Role) -> list[Message] | None:
 def _message(item: Json, default_role: Role) -> list[Message]:
     """One message, after the tool results that it carries."""
     said = str(item.get("role") or default_role)
-    role = _ROLES.get(said.strip().lower())
+    role = role_named(said)
     message = Message(role or "user", name=_label(item.get("name")) if role else said)
-    content = _first(item, ("parts", "contents", "content"))
+    content = _first(item, ("parts", "contents", "content", "text"))
     results: list[Message] = []
     if isinstance(content, str):
         _add_text(message, content)
@@ -142,6 +151,10 @@ def _message(item: Json, default_role: Role) -> list[Message]:
             _add_part(message, part, results)
     if reasoning := item.get("reasoning_content"):
         message.reasoning += as_text(reasoning)
+    if name := item.get("function_call_name"):
+        message.tool_calls.append(
+            _call({"name": name, "arguments": item.get("function_call_arguments_json")})
+        )
     if calls := item.get("tool_calls") or ("function_call" in item and [item["function_call"]]):
         # LangChain lists an Anthropic model's calls both here and among the parts.
         message.tool_calls = read_calls(calls) or message.tool_calls
@@ -202,6 +215,10 @@ def _media(part: Json) -> Media | None:
     match part:
         case {"image_url": {"url": str(url)} | str(url)} | {"image": {"image": {"url": str(url)}}}:
             return Media("image", url)
+        case {"audio": {"audio": {"url": str(url)}}}:
+            return Media("audio", url)
+        case {"input_audio": {"data": str(data), "format": str(encoding)}}:
+            return Media("audio", f"data:audio/{encoding};base64,{data}")
         case {"type": "uri", "uri": str(url)} | {"type": "file", "file_id": str(url)}:
             return Media(_media_kind(part.get("modality")), url)
         case {"source": {"url": str(url)}}:
@@ -210,6 +227,7 @@ def _media(part: Json) -> Media | None:
             {"type": "blob", "mime_type": str(mime), "content": str(data)}
             | {"source": {"media_type": str(mime), "data": str(data)}}
             | {"inline_data": {"mime_type": str(mime), "data": str(data)}}
+            | {"inlineData": {"mimeType": str(mime), "data": str(data)}}
         ):
             return Media(_media_kind(mime.partition("/")[0]), f"data:{mime};base64,{data}")
     return None

@@ -1,11 +1,14 @@
 """Tells a file's format by its content, and hands each record to that format's reader."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple, cast
+
+from msgspec import Raw, ValidationError, json
 
 from backtrail.errors import BacktrailError
 from backtrail.formats import recordings
@@ -16,18 +19,21 @@ from backtrail.record.content import Content
 from backtrail.settings import Settings
 
 _MAX_PROBLEMS_NAMED = 20
+_MAX_PROBLEMS_IN_A_ROW = 10_000
 _LINES_BEFORE_HEADER = 3
+_LIST_DEPTH = 2
 _UNKNOWN = (
     "this is no format that Backtrail reads (its own exports, OTLP, Langfuse downloads, ATIF, "
     "and OpenAI or Anthropic messages)"
 )
+_take_apart = json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
 class _Format(NamedTuple):
     keys: frozenset[str]
     """An object that has all of these is in this format."""
     module: str
-    """Has `read(value, intake)`, and is imported only when a file needs it."""
+    """Has `read(data, intake)`, and is imported only when a file needs it."""
     whole: bool
     """One record holds all of a run. Otherwise more of it may come at any later point."""
 
@@ -35,7 +41,7 @@ class _Format(NamedTuple):
 _FORMATS = [
     _Format(frozenset(keys.split()), f"backtrail.formats.{module}", whole)
     for keys, module, whole in (
-        ("messages", "transcripts", True),
+        ("messages", "chat", True),
         ("resourceSpans", "traces.otlp", False),
         ("resourceLogs", "traces.otlp", False),
         ("resource_spans", "traces.otlp", False),
@@ -81,7 +87,7 @@ def read_batches(
         for batch in _batches(Source(file), intake):
             problems.found_a_run()
             yield batch
-    except (BacktrailError, *UNREADABLE) as error:
+    except (_HopelessError, BacktrailError, *UNREADABLE) as error:
         problems.add("", str(error))
     problems.conclude()
 
@@ -94,49 +100,63 @@ def _batches(source: Source, intake: Intake) -> Iterator[Batch]:
     elif any(recordings.is_header(line) for _, line in islice(source.lines(), _LINES_BEFORE_HEADER)):
         yield from (Batch(events, False, True) for events in recordings.read(source.lines(), intake))
     else:
-        for record in _documents(source.records(intake.report)):
-            keys = record.value.keys() if isinstance(record.value, dict) else frozenset()
+        for record, keys in _documents(source.records(intake.report), _LIST_DEPTH):
             if found := next((format for format in _FORMATS if format.keys <= keys), None):
                 yield from _read(import_module(found.module).read, record, intake, whole=found.whole)
             else:
                 intake.report(record.place, _UNKNOWN)
 
 
-def _documents(records: Iterator[Record]) -> Iterator[Record]:
-    """Lists are taken apart, and messages that stand alone are put together."""
+def _documents(records: Iterator[Record], depth: int) -> Iterator[tuple[Record, Set[str]]]:
+    """Each with its keys. Lists are taken apart, and messages that stand alone are put together."""
     messages = []
-    for place, value in records:
-        if _is_message(value):
-            messages.append(value)
-        elif isinstance(value, list) and any(map(_is_message, value[:2])):
-            yield Record(place, {"messages": value})
-        elif isinstance(items := _page_of(value), list):
+    for place, data in records:
+        parts = _parts(data)
+        if isinstance(parts, dict) and parts.keys() == {"data", "meta"}:
+            # A page of Langfuse's API.
+            parts = _parts(parts["data"])
+        if isinstance(parts, dict):
+            # The Responses API lists calls and thoughts among the messages, with no role.
+            if "role" in parts or (messages and "type" in parts and "traceId" not in parts):
+                messages.append(data)
+            else:
+                yield Record(place, data), parts.keys()
+        elif any("role" in _parts(item) for item in parts[:2]):
+            yield _transcript(place, parts)
+        elif depth:
             within = f"{place}, " if place else ""
-            yield from _documents(Record(f"{within}item {at}", item) for at, item in enumerate(items, 1))
+            items = (Record(f"{within}item {at}", item) for at, item in enumerate(parts, 1))
+            yield from _documents(items, depth - 1)
         else:
-            yield Record(place, value)
+            yield Record(place, data), set()
     if messages:
-        yield Record("", {"messages": messages})
+        yield _transcript("", messages)
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value
+def _parts(data: Raw) -> dict[str, Raw] | list[Raw]:
+    """The members of an object or a list, which stay unparsed, so that a long list is read item by item."""
+    with suppress(ValidationError):
+        return cast(dict[str, Raw] | list[Raw], _take_apart(data))
+    return {}
 
 
-def _page_of(value: Any) -> Any:
-    """Langfuse's API lists things under `data`."""
-    return value["data"] if isinstance(value, dict) and value.keys() == {"data", "meta"} else value
+def _transcript(place: str, messages: list[Raw]) -> tuple[Record, Set[str]]:
+    return Record(place, Raw(json.encode({"messages": messages}))), {"messages"}
 
 
 def _read(
-    read: Callable[[Any, Intake], list[list[Event]]], record: Record, intake: Intake, *, whole: bool
+    read: Callable[[Raw, Intake], list[list[Event]]], record: Record, intake: Intake, *, whole: bool
 ) -> list[Batch]:
     intake.place = record.place
     try:
-        return [Batch(events, whole) for events in read(record.value, intake)]
+        return [Batch(events, whole) for events in read(record.data, intake)]
     except (BacktrailError, *MALFORMED) as error:
         intake.report(record.place, str(error))
         return []
+
+
+class _HopelessError(Exception):
+    """Ends the reading of a file, from however deep in a reader."""
 
 
 class _Problems:
@@ -145,19 +165,27 @@ class _Problems:
     def __init__(self, name: str, say: Callable[[str], None]) -> None:
         self._name = name
         self._say = say
-        self._count = 0
+        self._count = self._in_a_row = 0
         self._held: list[str] = []
         self._usable = False
 
     def add(self, place: str, cause: str) -> None:
         self._count += 1
+        self._in_a_row += 1
+        if place and self._in_a_row > _MAX_PROBLEMS_IN_A_ROW:
+            raise _HopelessError(
+                f"all from {place} on, since {_MAX_PROBLEMS_IN_A_ROW:,} parts in a row were bad"
+            )
         if self._count <= _MAX_PROBLEMS_NAMED or not place:
             self._held.append(": ".join(filter(None, (place, cause.rstrip(".")))))
         if self._usable:
-            self.found_a_run()
+            self._tell()
 
     def found_a_run(self) -> None:
-        self._usable = True
+        self._usable, self._in_a_row = True, 0
+        self._tell()
+
+    def _tell(self) -> None:
         for problem in self._held:
             self._say(f"Skipped part of {self._name}: {problem}.")
         self._held.clear()

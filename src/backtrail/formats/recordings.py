@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from backtrail.formats.intake import LAST_SECOND, MALFORMED, Intake, safe_id
-from backtrail.formats.limits import check_depth
+from backtrail.formats.limits import check_text
 from backtrail.model.events import CALL_EVENTS, Event, check_header, decode_event
 
 _MAX_PIECES = 5_000_000
@@ -93,8 +93,7 @@ def checked_events(lines: Iterable[tuple[int, bytes]], intake: Intake) -> Iterat
 
 
 def _event(line: bytes) -> Event:
-    check_depth(line)
-    line.decode()  # A body is not parsed here, and may hide bytes that are not UTF-8.
+    check_text(line)
     event = decode_event(line)
     if not _is_type(event.type):
         raise ValueError("the event's type is not a dotted name")

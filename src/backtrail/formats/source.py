@@ -1,24 +1,28 @@
-"""A file as a stream of records, whatever its compression, encoding and layout."""
+"""A file as a stream of records, whatever its compression and layout."""
 
 import io
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from json import detect_encoding
-from typing import IO, Any, NamedTuple, cast
+from itertools import islice
+from typing import IO, NamedTuple, cast
+
+from msgspec import DecodeError, Raw
 
 from backtrail.errors import BacktrailError
-from backtrail.formats.limits import MAX_DOCUMENT_BYTES, TooLargeError, parse_json
+from backtrail.formats.limits import MAX_DOCUMENT_BYTES, TooLargeError, checked_json
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BOM = b"\xef\xbb\xbf"
 _HEAD_BYTES = 512
+_HEAD_LINES = 100
 _TOO_LARGE = (
     f"it has a line or a document of over {MAX_DOCUMENT_BYTES // 2**20} MiB. "
     "Write it as JSON Lines, with one run or request a line"
 )
-UNREADABLE = (EOFError, OSError, UnicodeError, zlib.error)
+UNREADABLE = (EOFError, OSError, zlib.error)
 """What reading raises when a file is cut short or corrupt."""
 
 Report = Callable[[str, str], None]
@@ -27,7 +31,7 @@ Report = Callable[[str, str], None]
 
 class Record(NamedTuple):
     place: str
-    value: Any
+    data: Raw
 
 
 class Source:
@@ -37,10 +41,7 @@ class Source:
             import gzip
 
             self._file = cast(IO[bytes], gzip.GzipFile(fileobj=self._file))
-        head = self._peek()
-        self.is_protobuf = _is_protobuf(head)
-        if not self.is_protobuf and not (encoding := detect_encoding(head)).startswith("utf-8"):
-            self._file = io.BytesIO(_bounded(self._file).decode(encoding).encode())
+        self.is_protobuf = _is_protobuf(self._peek())
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Each line that is not blank, with its number."""
@@ -59,53 +60,49 @@ class Source:
         if not line:
             raise BacktrailError("it is empty")
         try:
-            first = parse_json(line)
+            first = _json(line)
         except ValueError:
-            if document := self._document():
-                yield document
+            if (document := self._document()) is not None:
+                yield Record("", document)
                 return
             lines = self.lines()
         else:
             yield Record(f"line {number}", first)
         for number, line in lines:
             try:
-                value = parse_json(line)
+                data = _json(line)
             except ValueError as error:
                 report(f"line {number}", str(error))
             else:
-                yield Record(f"line {number}", value)
+                yield Record(f"line {number}", data)
 
     def protobuf_messages(self) -> Iterator[Record]:
         """One whole message or, as the OpenTelemetry Collector writes them, each after its length."""
         if self._peek().startswith(b"\n"):
-            yield Record("", _bounded(self._file))
+            yield Record("", Raw(_bounded(self._file)))
             return
         for number, prefix in enumerate(iter(lambda: self._file.read(4), b""), 1):
             if (size := int.from_bytes(prefix)) > MAX_DOCUMENT_BYTES:
                 raise TooLargeError(_TOO_LARGE)
-            yield Record(f"message {number}", self._file.read(size))
+            yield Record(f"message {number}", Raw(self._file.read(size)))
 
-    def _document(self) -> Record | None:
+    def _document(self) -> Raw | None:
         """The whole file as one value, or `None` if it is JSON Lines that starts with a bad line."""
         self._file.seek(0)
         try:
-            data = _bounded(self._file).removeprefix(_BOM)
-            return Record("", parse_json(data))
-        except TooLargeError:
+            return _json(data := _bounded(self._file).removeprefix(_BOM))
+        except (TooLargeError, ValueError) as error:
             if self._has_whole_line():
                 return None
-            raise
-        except ValueError as error:
-            if self._has_whole_line():
-                return None
-            offset = re.search(r"\(byte (\d+)\)", str(error))
-            line = data.count(b"\n", 0, int(offset[1]) if offset else len(data.rstrip())) + 1
+            if not (offset := re.search(r"\(byte (\d+)\)", str(error))):
+                raise BacktrailError(str(error)) from None
+            line = data.count(b"\n", 0, int(offset[1])) + 1
             raise BacktrailError(f"line {line}: {error}") from None
 
     def _has_whole_line(self) -> bool:
-        for _, line in self.lines():
+        for _, line in islice(self.lines(), _HEAD_LINES):
             with suppress(ValueError):
-                if line.startswith((b"{", b"[")) and parse_json(line):
+                if line.startswith((b"{", b"[")) and _json(line):
                     return True
         return False
 
@@ -114,6 +111,17 @@ class Source:
         head = self._file.read(_HEAD_BYTES)
         self._file.seek(0)
         return head
+
+
+def _json(data: bytes) -> Raw:
+    try:
+        return checked_json(data)
+    except DecodeError:
+        # Python's own `json` writes these two, though they are not JSON. They become text.
+        if b"NaN" in data or b"Infinity" in data:
+            with suppress(ValueError):
+                return checked_json(json.dumps(json.loads(data, parse_constant=str)).encode())
+        raise
 
 
 def _is_protobuf(head: bytes) -> bool:

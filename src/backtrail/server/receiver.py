@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from backtrail.formats.intake import Intake
-from backtrail.formats.limits import TooLargeError, check_parts
+from backtrail.formats.limits import MAX_RECORDS, TooLargeError, check_parts, checked_json
 from backtrail.formats.traces import otlp, otlp_json
 from backtrail.model.events import Event
 from backtrail.record.content import Content
@@ -66,4 +66,10 @@ class Receiver:
 
 def _decode(signal: str, media_type: str, body: bytes) -> Any:
     check_parts(body, is_json=media_type == JSON)
-    return otlp_json.parse(body or b"{}") if media_type == JSON else otlp.decode_protobuf(body, signal)
+    if media_type == JSON:
+        request = otlp_json.decode(checked_json(body or b"{}"))
+    else:
+        request = otlp.decode_protobuf(body, signal)
+    if otlp.count_records(request, signal) > MAX_RECORDS:
+        raise TooLargeError(f"it has over {MAX_RECORDS:,} records")
+    return request

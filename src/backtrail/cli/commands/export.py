@@ -1,7 +1,7 @@
 import click
 
 from backtrail.cli.common import RUN_HELP, open_workspace, run_argument
-from backtrail.formats.writing import WRITERS
+from backtrail.formats.writing import FORMATS, write
 
 _HTML = "html"
 
@@ -11,9 +11,8 @@ _HTML = "html"
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice([*WRITERS, _HTML], case_sensitive=False),
-    default="jsonl",
-    show_default=True,
+    type=click.Choice([*FORMATS, _HTML], case_sensitive=False),
+    show_default="jsonl, or html if FILE ends in .html",
     help="Only jsonl holds everything, and replays. html is a page to attach to a bug report.",
 )
 @click.option(
@@ -24,9 +23,10 @@ _HTML = "html"
     default="-",
     help="Write here, and not to standard output.",
 )
-def command(ref: str, format_name: str, output: str) -> None:
+def command(ref: str, format_name: str | None, output: str) -> None:
     """Write a run as one file, for another machine or another tool."""
     workspace = open_workspace()
+    format_name = format_name or (_HTML if output.lower().endswith((".html", ".htm")) else "jsonl")
     # Read before the output is opened: RUN may be bad, or be the very file to write.
     if format_name == _HTML:
         from backtrail.web.export import export_page
@@ -34,7 +34,7 @@ def command(ref: str, format_name: str, output: str) -> None:
         chunks = iter([export_page(workspace, workspace.load(ref))])
     else:
         runs = workspace.load_all(ref) if output == "-" else list(workspace.load_all(ref))
-        chunks = (chunk for run in runs for chunk in WRITERS[format_name](run, workspace.diagnose))
+        chunks = (chunk for run in runs for chunk in write(run, format_name, workspace.diagnose))
     first = next(chunks)
     with click.open_file(output, "wb") as file:
         file.write(first)

@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from backtrail.model.formatting import count, short_id
 if TYPE_CHECKING:
     from backtrail.formats.reading import Batch
     from backtrail.workspace import Workspace
+
+_OUTCOMES = {"new": "imported {}", "extended": "added to {}", "known": "{} already here"}
 
 
 @click.command("import")
@@ -92,11 +95,7 @@ def _index(workspace: "Workspace") -> None:
 
 
 def _summary(runs: dict[str, str]) -> str:
-    outcomes = list(runs.values())
-    words = [f"imported {count(outcomes.count('new'), 'run')}"]
-    if extended := outcomes.count("extended"):
-        words.append(f"added to {extended}")
-    if known := outcomes.count("known"):
-        words.append(f"{known} already here")
+    outcomes = Counter(runs.values())
+    words = [form.format(count(outcomes[kind], "run")) for kind, form in _OUTCOMES.items() if outcomes[kind]]
     hint = f"show {short_id(next(iter(runs)))}" if len(runs) == 1 else "ls"
-    return f"{', '.join(words)}. Next: backtrail {hint}"
+    return f"{', '.join(words)}. Next: backtrail {hint}" if runs else "nothing imported."

@@ -19,7 +19,7 @@ _Item = tuple[str, int]
 
 _MAX_COUNT = 10**12
 _MAX_KEY_CHARS = 200
-_METRIC_KEYS = frozenset(chain(*names.USAGE.values(), names.USAGE_OBJECTS, names.COST))
+_METRIC_KEYS = frozenset(chain(*names.USAGE.values(), names.USAGE_OBJECTS, names.COST, names.COST_PARTS))
 _NUMBERED = re.compile(rf"({'|'.join(map(re.escape, names.NUMBERED))})\.([0-9]{{1,9}})\.(.+)")
 
 
@@ -90,6 +90,15 @@ def _take_items(attributes: Attributes) -> tuple[dict[_Item, list[Any]], Attribu
     return items, prompt
 
 
+def take_documents(attributes: Attributes) -> list[Attributes]:
+    """What a retriever found, where it lists that one field at a time."""
+    documents: dict[int, Attributes] = defaultdict(dict)
+    for found in filter(None, map(names.DOCUMENT.fullmatch, list(attributes))):
+        value = attributes.pop(found[0])
+        documents[int(found[1])][found[2]] = embedded(value) if found[2] == "metadata" else value
+    return [documents[index] for index in sorted(documents)]
+
+
 def unflatten(fields: Fields) -> Any:
     root: dict[str, Any] = {}
     for (*parents, last), value in fields:
@@ -117,7 +126,7 @@ def take_metrics(attributes: Attributes) -> dict[str, float]:
         if value is not None and (count := number(value)) is not None
     }
     _make_inclusive(metrics, metrics.pop("total_tokens", 0))
-    cost = embedded(take(attributes, names.COST))
+    cost = embedded(take(attributes, names.COST)) or {key: attributes.get(key) for key in names.COST_PARTS}
     if isinstance(cost, dict):
         parts = sum(number(part) or 0 for part in cost.values())
         cost = take(cost, ("total", "total_cost")) or parts

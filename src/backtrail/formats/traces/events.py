@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
-from backtrail.formats.builder import RunBuilder
+from backtrail.formats.builder import RunBuilder, filled
 from backtrail.formats.intake import MALFORMED, Intake, digest, received_id
 from backtrail.formats.limits import embedded
 from backtrail.formats.messages import as_one, read_messages
 from backtrail.formats.traces import names
-from backtrail.formats.traces.attributes import number, take, take_metrics, take_text
+from backtrail.formats.traces.attributes import number, take, take_documents, take_metrics, take_text
 from backtrail.formats.traces.model_call import CallReader, finish_reason, message_of
 from backtrail.formats.traces.span import Attributes, ForeignSpan, LogRecord, Moment
 from backtrail.jsontext import as_text, dumps, loads_or_text
@@ -103,9 +103,7 @@ class _Translator:
         for key, factor in names.FIRST_TOKEN_MS.items():
             if key in attributes and (delay := number(attributes.pop(key))) is not None:
                 metrics["first_token_ms"] = delay * factor
-        labels |= _present(
-            attributes=attributes, dropped_attributes=span.dropped_attributes, scope=span.scope
-        )
+        labels |= filled(attributes=attributes, dropped_attributes=span.dropped_attributes, scope=span.scope)
 
         types = CALL_EVENTS["llm" if kind == "llm" else "tool"] if read else _SPAN_EVENTS
         ids = (span.span_id, span.parent_id)
@@ -125,13 +123,13 @@ class _Translator:
     def _model_call(self, span: ForeignSpan) -> tuple[dict[str, Any], Any, Any]:
         call = self._calls.read(span)
         labels = {"name": call.params.get("model") or call.reply.model or span.name, "protocol": "native"}
-        labels |= _present(
+        labels |= filled(
             provider=take_text(span.attributes, names.PROVIDER),
             host=take_text(span.attributes, names.HOST),
             response_id=call.reply.id,
         )
-        messages = self._run.pieces("messages", call.messages) if call.messages else None
-        return labels, self._run.request(call.params, messages, call.tools), call.reply
+        messages, tools = self._run.pieces("messages", call.messages), self._run.pieces("tools", call.tools)
+        return labels, self._run.request(call.params, messages, tools), call.reply
 
     def _take_run_labels(self, attributes: Attributes) -> None:
         for label, keys in names.RUN_LABELS.items():
@@ -151,7 +149,7 @@ def _run_labels(source_format: str, resource: Attributes) -> dict[str, Any]:
     if str(resource.get("service.name")).startswith("unknown_service"):
         sdk["service.name"] = resource["service.name"]
     metadata = {key: value for key, value in resource.items() if key not in sdk}
-    return {"source_format": source_format, "from_spans": True, "metadata": metadata} | _present(sdk=sdk)
+    return {"source_format": source_format, "from_spans": True, "metadata": metadata} | filled(sdk=sdk)
 
 
 def _normalise(span: ForeignSpan) -> None:
@@ -207,14 +205,17 @@ def _tool_call(span: ForeignSpan) -> tuple[dict[str, Any], Any, Any]:
             given = arguments
         case {"input": dict(arguments)} if len(given) == 1 and "langsmith.span.kind" in attributes:
             given = arguments
-    return {"name": name} | _present(call_id=call_id), given, result
+    return {"name": name} | filled(call_id=call_id), given, result
 
 
 def _group(span: ForeignSpan, kind: str) -> tuple[dict[str, Any], Any, Any]:
     attributes = span.attributes
     name = (kind == "agent" and take_text(attributes, names.AGENT_NAME)) or span.name
-    labels = {"name": name, "kind": kind} | _present(model=take_text(attributes, names.MODEL))
+    labels = {"name": name, "kind": kind} | filled(model=take_text(attributes, names.MODEL))
     given, result = _take_value(attributes, names.INPUT), _take_value(attributes, names.OUTPUT)
+    if kind == "retriever" and (documents := take_documents(attributes)):
+        attributes |= filled(output=result and as_text(result))
+        result = documents
     if kind == "agent":
         given, result = _in_words(given, "user", attributes), _in_words(result, "assistant", attributes)
     return labels, given, result
@@ -257,7 +258,7 @@ def _take_failure(span: ForeignSpan) -> tuple[dict[str, Any], dict[str, Any]] | 
     if code := number(attributes.get("http.response.status_code") or error_type):
         labels["http_status"] = int(code)
     traceback = take_text(raised, ("exception.stacktrace",))
-    return labels, {"message": as_text(message)} | _present(traceback=traceback)
+    return labels, {"message": as_text(message)} | filled(traceback=traceback)
 
 
 def _with_result(
@@ -269,7 +270,7 @@ def _with_result(
         return labels | {"body": "reply"}, result
     if kind == "tool" and result is not None and not error["message"]:
         return labels | {"body": "value"}, result
-    return labels, error if kind == "llm" else error | _present(result=result)
+    return labels, error if kind == "llm" else error | filled(result=result)
 
 
 def _add_moment(run: RunBuilder, span_id: str, moment: Moment) -> None:
@@ -291,7 +292,3 @@ def _add_moment(run: RunBuilder, span_id: str, moment: Moment) -> None:
             run.add(moment.ts, "message", span_id, None, {"part": "prompt"}, message)
     else:
         run.add(moment.ts, "event", span_id, None, fields | {"name": moment.name})
-
-
-def _present(**fields: Any) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value}

@@ -9,7 +9,7 @@ from backtrail.formats.limits import embedded
 from backtrail.formats.traces import names
 from backtrail.formats.traces.events import from_spans
 from backtrail.formats.traces.span import Attributes, ForeignSpan, Moment
-from backtrail.jsontext import loads_or_text
+from backtrail.jsontext import loads, loads_or_text
 from backtrail.model.events import Event
 
 
@@ -61,7 +61,8 @@ class _Trace(msgspec.Struct, rename="camel"):
     observations: list[Any] | None = None
 
 
-def read(document: dict[str, Any], intake: Intake) -> list[list[Event]]:
+def read(data: msgspec.Raw, intake: Intake) -> list[list[Event]]:
+    document = loads(data)
     if "startTime" in document:
         trace, items = _Trace(), [document]
     else:

@@ -49,11 +49,12 @@ PHASE = re.compile(r"((?:tool|backend)\.[\w.]+)\.(start|success|error|finish)-[0
 
 INPUT = _names("""
     langfuse.observation.input input.value traceloop.entity.input mlflow.spanInputs ai.prompt
-    gen_ai.input.messages gen_ai.prompt langfuse.trace.input
+    gen_ai.input.messages gen_ai.prompt gen_ai.retrieval.query.text reranker.query langfuse.trace.input
 """)
 OUTPUT = _names("""
     langfuse.observation.output output.value traceloop.entity.output mlflow.spanOutputs ai.response.text
-    ai.response.object final_result gen_ai.output.messages gen_ai.completion langfuse.trace.output
+    ai.response.object final_result gen_ai.output.messages gen_ai.completion gen_ai.retrieval.documents
+    langfuse.trace.output
 """)
 AGENT_NAME = _names("gen_ai.agent.name agent.name agent_name ai.telemetry.functionId traceloop.entity.name")
 
@@ -69,10 +70,10 @@ TOOL_OUTPUT = (
 )
 
 MODEL = _names("""
-    gen_ai.request.model langfuse.observation.model.name llm.model_name ai.model.id mlflow.llm.model
-    embedding.model_name
+    gen_ai.request.model langfuse.observation.model.name llm.request.model_name llm.model_name ai.model.id
+    mlflow.llm.model embedding.model_name
 """)
-RESPONSE_MODEL = _names("gen_ai.response.model ai.response.model")
+RESPONSE_MODEL = _names("gen_ai.response.model llm.response.model_name ai.response.model")
 RESPONSE_ID = _names("gen_ai.response.id ai.response.id")
 PROVIDER = _names("""
     gen_ai.provider.name llm.provider ai.model.provider mlflow.llm.provider gen_ai.system llm.system
@@ -115,6 +116,7 @@ NUMBERED = {
     "llm.request.functions": "tools",
 }
 """Lists that are flattened into attributes, as in `gen_ai.prompt.0.role`."""
+DOCUMENT = re.compile(r"(?:retrieval\.|reranker\.output_)documents\.([0-9]{1,9})\.document\.(\w+)")
 WRAPPER_KEYS = frozenset(_names("message message_content tool_call tool"))
 """Parts of OpenInference's flattened names that add nothing."""
 
@@ -165,6 +167,7 @@ USAGE_KEYS = {
     "total_tokens": _names("total total_tokens totalTokens"),
 }
 """Inside one of `USAGE_OBJECTS`."""
+COST_PARTS = _names("llm.cost.prompt llm.cost.completion")
 COST = _names("""
     langfuse.observation.cost_details gen_ai.usage.cost llm.cost.total operation.cost mlflow.llm.cost
 """)

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from msgspec import Raw
+
 from backtrail.formats.intake import LAST_SECOND, Intake, digest
 from backtrail.formats.limits import embedded
 from backtrail.formats.traces import names, otlp_json
@@ -18,23 +20,21 @@ _PARENT_IS_REMOTE = 0x200
 _GEN_AI_EVENTS = {*names.MESSAGE_EVENTS, *names.DETAILS_EVENTS, names.CHOICE_EVENT, names.SCORE_EVENT}
 
 
-def read(document: Any, intake: Intake) -> list[list[Event]]:
-    request = otlp_json.decode(document)
+def read(data: Raw, intake: Intake) -> list[list[Event]]:
+    request = otlp_json.decode(data)
     return read_traces(request, intake) + read_logs(request, intake)
 
 
-def read_protobuf(data: bytes, intake: Intake) -> list[list[Event]]:
+def read_protobuf(data: Raw, intake: Intake) -> list[list[Event]]:
     """A message in a file does not say which signal it holds, but only a span has an id in field 1."""
     try:
-        request = decode_protobuf(data, "traces")
-        spans = (
-            span for part in request.resource_spans for scope in part.scope_spans for span in scope.spans
-        )
+        request = decode_protobuf(bytes(data), "traces")
+        spans = (span for scope in _scopes(request, "traces") for span in scope.spans)
         if any(span.trace_id for span in spans):
             return read_traces(request, intake)
     except ValueError:
         pass
-    return read_logs(decode_protobuf(data, "logs"), intake)
+    return read_logs(decode_protobuf(bytes(data), "logs"), intake)
 
 
 def decode_protobuf(data: bytes, signal: str) -> Any:
@@ -46,6 +46,17 @@ def decode_protobuf(data: bytes, signal: str) -> Any:
         return (TracesData if signal == "traces" else LogsData).FromString(data)
     except DecodeError:
         raise ValueError("this is not OTLP protobuf, or it is cut short or nested too deeply") from None
+
+
+def count_records(request: Any, signal: str) -> int:
+    scopes = _scopes(request, signal)
+    return sum(len(scope.spans if signal == "traces" else scope.log_records) for scope in scopes)
+
+
+def _scopes(request: Any, signal: str) -> Iterator[Any]:
+    if signal == "traces":
+        return (scope for part in request.resource_spans for scope in part.scope_spans)
+    return (scope for part in request.resource_logs for scope in part.scope_logs)
 
 
 def read_traces(request: Any, intake: Intake) -> list[list[Event]]:

@@ -1,14 +1,12 @@
 """OTLP's JSON encoding. The fields are named as protobuf's classes name them, so one reader serves both."""
 
+import re
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
-from backtrail.formats.limits import check_depth, parse_json
 
-
-class _Message(msgspec.Struct, rename="camel", gc=False):
+class _Message(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 
@@ -26,20 +24,20 @@ class _Value(_Message):
 
 
 class _Array(_Message):
-    values: list[_Value] = []
+    values: tuple[_Value, ...] = ()
 
 
 class _Pair(_Message):
     key: str = ""
-    value: _Value = msgspec.field(default_factory=_Value)
+    value: _Value = _Value()
 
 
 class _Pairs(_Message):
-    values: list[_Pair] = []
+    values: tuple[_Pair, ...] = ()
 
 
 class _Described(_Message):
-    attributes: list[_Pair] = []
+    attributes: tuple[_Pair, ...] = ()
     dropped_attributes_count: int = 0
 
 
@@ -67,66 +65,61 @@ class _Span(_Link):
     name: str = ""
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
-    events: list[_Event] = []
-    links: list[_Link] = []
-    status: _Status = msgspec.field(default_factory=_Status)
+    events: tuple[_Event, ...] = ()
+    links: tuple[_Link, ...] = ()
+    status: _Status = _Status()
 
 
 class _LogRecord(_Link):
     time_unix_nano: int = 0
     observed_time_unix_nano: int = 0
     event_name: str = ""
-    body: _Value = msgspec.field(default_factory=_Value)
+    body: _Value = _Value()
 
 
 class _Scope(_Message):
-    scope: _Named = msgspec.field(default_factory=_Named)
-    spans: list[_Span] = []
-    log_records: list[_LogRecord] = []
+    scope: _Named = _Named()
+    spans: tuple[_Span, ...] = ()
+    log_records: tuple[_LogRecord, ...] = ()
 
 
 class _Resource(_Message):
-    resource: _Described = msgspec.field(default_factory=_Described)
-    scope_spans: list[_Scope] = []
-    scope_logs: list[_Scope] = []
+    resource: _Described = _Described()
+    scope_spans: tuple[_Scope, ...] = ()
+    scope_logs: tuple[_Scope, ...] = ()
 
 
 class Request(_Message):
-    resource_spans: list[_Resource] = []
-    resource_logs: list[_Resource] = []
-
-
-_decode_directly = msgspec.json.Decoder(Request, strict=False).decode
-
-
-def parse(data: bytes) -> Request:
-    """What keeps to the specification is read in one step, in half the memory."""
-    check_depth(data)
-    with suppress(ValueError):
-        if (request := _decode_directly(data)).resource_spans or request.resource_logs:
-            return request
-    return decode(parse_json(data))
-
-
-def decode(document: Any) -> Request:
-    """Raises `ValueError` with the path of the first field that is wrong."""
-    if isinstance(document, dict) and not document.keys().isdisjoint(("resource_spans", "resource_logs")):
-        document = _as_specified(document)
-    try:
-        return msgspec.convert(document, Request, strict=False)
-    except msgspec.ValidationError:
-        return msgspec.convert(_as_specified(document), Request, strict=False)
-
-
-def _as_specified(node: Any) -> Any:
-    """Protobuf's JSON also allows `snake_case` keys, and null for any default."""
-    if isinstance(node, list):
-        return [_as_specified(item) for item in node]
-    if isinstance(node, dict):
-        return {camel(key): _as_specified(value) for key, value in node.items() if value is not None}
-    return node
+    resource_spans: tuple[_Resource, ...] = ()
+    resource_logs: tuple[_Resource, ...] = ()
 
 
 def camel(key: str) -> str:
     first, *rest = key.split("_")
     return first + "".join(word.capitalize() for word in rest)
+
+
+_decode = msgspec.json.Decoder(Request, strict=False).decode
+_TWO_WORD_FIELDS = {
+    field
+    for shape in (Request, _Resource, _Scope, _Span, _LogRecord, _Value)
+    for field in shape.__struct_fields__
+    if "_" in field
+}
+# OTLP has no keys but its own, and within a string each quote follows a backslash.
+_END_OF_NULL_KEY = re.compile(rb'"(?<=\w")(?=\s*:\s*null)')
+
+
+def decode(data: msgspec.Raw) -> Request:
+    """Raises `ValueError` with the path of the first field that is wrong."""
+    with suppress(msgspec.ValidationError):
+        if (request := _decode(data)).resource_spans or request.resource_logs:
+            return request
+    return _decode(_as_specified(bytes(data)))
+
+
+def _as_specified(text: bytes) -> bytes:
+    """Protobuf's JSON also allows `snake_case` keys, and null for any default, whose key becomes unknown."""
+    for field in _TWO_WORD_FIELDS:
+        text = text.replace(f'"{field}":'.encode(), f'"{camel(field)}":'.encode())
+    return _END_OF_NULL_KEY.sub(b'?"', text)

@@ -45,6 +45,8 @@ class _Writer:
         self._run = run
         self._started_at = run.started_at or time.time()
         self._ended_at = run.ended_at or (run.events[-1].ts if run.started_at else self._started_at)
+        self._encoded: dict[int, bytes] = {}
+        """Messages by their `id`. Each model call carries all that came before it."""
         self._notes = defaultdict(list)
         for note in run.notes:
             self._notes[note.span_id].append(note)
@@ -75,7 +77,7 @@ class _Writer:
             span = self._new(self.root_id, part.attrs.get("parent_span_id"), part.name, fields)
             span.ended_at = self._ended_at if part.started_at else self._moment_of(len(part.steps) + 1)
         else:
-            name, fields = _group(part) if isinstance(part, Span) else _step(part)
+            name, fields = _group(part) if isinstance(part, Span) else _step(part, self._encoded)
             parent_id = part.parent_id if part.parent_id in self._ids else self.root_id
             if isinstance(kept := part.attrs.get("attributes"), dict):
                 fields = kept | fields
@@ -170,7 +172,7 @@ def _content(given: Any, result: Any) -> Attributes:
     return {"input.value": _text(given), "output.value": _text(result)}
 
 
-def _step(step: Step) -> tuple[str, Attributes]:
+def _step(step: Step, encoded: dict[int, bytes]) -> tuple[str, Attributes]:
     fields: Attributes = {
         "backtrail.step": step.number,
         "backtrail.attempts": len(step.attempts),
@@ -180,7 +182,8 @@ def _step(step: Step) -> tuple[str, Attributes]:
     if step.kind == "llm":
         is_embedding = str(step.attrs.get("protocol")).endswith(".embeddings")
         operation = "embeddings" if is_embedding else "chat"
-        return f"{operation} {step.name}", fields | {"gen_ai.operation.name": operation} | _model_call(step)
+        fields |= {"gen_ai.operation.name": operation} | _model_call(step, encoded)
+        return f"{operation} {step.name}", fields
     return f"execute_tool {step.name}", fields | {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": step.name,
@@ -190,7 +193,7 @@ def _step(step: Step) -> tuple[str, Attributes]:
     }
 
 
-def _model_call(step: Step) -> Attributes:
+def _model_call(step: Step, encoded: dict[int, bytes]) -> Attributes:
     family = str(step.attrs.get("protocol")).partition(".")[0]
     fields: Attributes = {
         "gen_ai.provider.name": step.attrs.get("provider") or _PROVIDERS.get(family),
@@ -203,7 +206,8 @@ def _model_call(step: Step) -> Attributes:
     if prompt := step.prompt:
         fields |= {key: prompt.params.get(name) for key, name in names.PARAMETER.items()}
         # One attribute for all messages: receivers cap the number of attributes, at 128 by default.
-        fields["gen_ai.input.messages"] = _text([_message(message) for message in prompt.messages] or None)
+        sent = [encoded.get(id(m)) or encoded.setdefault(id(m), dumps(_message(m))) for m in prompt.messages]
+        fields["gen_ai.input.messages"] = (b"[%b]" % b",".join(sent)).decode() if sent else None
         tools = [{"type": "function"} | definition(tool) for tool in prompt.tools]
         fields["gen_ai.tool.definitions"] = _text(tools or None)
     if reply := step.reply:
