@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.harness import Row, median_ms, python, report, under, versus
 
+_COMMAND_SIZES = (10, 1000, 10_000)
 _AGENT = """
 def plain(question):
     return question
@@ -111,27 +112,30 @@ print(statistics.median(times) * 1000)
 
 def _trials(folder: Path, trials: int, inspect_python: str | None) -> list[Row]:
     (folder / "agent.py").write_text(_AGENT)
-    for name, size in (("few", 5), ("many", trials), ("thousand", 1000)):
+    for name, size in (("few", 5), ("many", trials), *((str(size), size) for size in _COMMAND_SIZES)):
         cases = ({"input": f"question {number}", "expected": f"question {number}"} for number in range(size))
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
 
-    def microseconds(source: str, task: str, interpreter: str = sys.executable, repeat: int = 3) -> float:
-        command = [interpreter, "-c", source + _TIMED, task]
-        outputs = (subprocess.check_output(command, cwd=folder, text=True) for _ in range(repeat))
-        return min(float(output.split()[-1]) for output in outputs) / trials * 1e6
+    def microseconds(source: str, task: str, interpreter: str = sys.executable) -> float:
+        output = subprocess.check_output([interpreter, "-c", source + _TIMED, task], cwd=folder, text=True)
+        return float(output.split()[-1]) / trials * 1e6
 
     rows = []
     for task, kind in (("plain", "a sync"), ("awaited", "an async")):
-        peers = {"pydantic-evals": microseconds(_PYDANTIC_EVALS, task)}
+        turns = [(microseconds(_OURS, task), microseconds(_PYDANTIC_EVALS, task)) for _ in range(5)]
+        ours, pydantic_evals = map(min, zip(*turns, strict=True))
+        peers = {"pydantic-evals": pydantic_evals}
         if inspect_python and task == "awaited":
-            peers["Inspect AI"] = microseconds(_INSPECT, task, inspect_python, repeat=1)
-        ours = microseconds(_OURS, task)
+            peers["Inspect AI"] = microseconds(_INSPECT, task, inspect_python)
         rows += [
             versus(f"Overhead per trial of {kind} agent", ours, *peer, "µs", 2) for peer in peers.items()
         ]
-    started = time.perf_counter()
-    python("-m", "backtrail", "eval", "thousand.jsonl", "--agent", "agent:plain", cwd=str(folder))
-    return [*rows, under("`eval` of 1,000 instant trials", time.perf_counter() - started, 5, "s")]
+    for size in _COMMAND_SIZES:
+        started = time.perf_counter()
+        python("-m", "backtrail", "eval", f"{size}.jsonl", "--agent", "agent:plain", cwd=str(folder))
+        measure, elapsed_s = f"`eval` of {size:,} instant trials", time.perf_counter() - started
+        rows.append(under(measure, elapsed_s, 5 * max(1, size / 1000), "s"))
+    return rows
 
 
 def _pinned(folder: Path) -> list[Row]:

@@ -151,6 +151,32 @@ def test_any_kind_of_agent_runs_concurrently_as_one_run_a_trial(project, agent):
     assert [span.kind for span in project.load().spans] == ["agent"]
 
 
+TYPED = """
+import dataclasses, datetime
+
+@dataclasses.dataclass
+class Trip:
+    day: datetime.date
+
+def double(number: int):
+    return number * 2
+
+def plan(trip: Trip, note: str | None):
+    return f"{trip.day.year} {note.strip()}"
+"""
+
+
+def test_an_input_arrives_as_the_type_that_the_agent_declares(project):
+    project.write("agent.py", TYPED)
+    project.write("cases.csv", "input,expected\n21,42")
+    assert project.json("eval", "cases.csv", "--agent", "agent:double")[0]["pass_rate"] == 1
+    write_cases(project, {"input": {"trip": {"day": "2031-01-04"}, "note": 7}, "expected": "2031 7"})
+    assert evaluate(project, "plan")["pass_rate"] == 1
+    project.cli("replay", "last")
+    refused = project.cli("eval", "cases.jsonl", "--agent", "agent:double", code=2)
+    assert "line 1: the input is no int" in refused.stderr
+
+
 def test_a_trial_of_a_plain_function_replays(project):
     project.write("agent.py", KINDS)
     write_cases(project, {"input": "q", "expected": 42})

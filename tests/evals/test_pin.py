@@ -166,7 +166,8 @@ def test_a_fix_that_is_not_in_the_code_is_refused_with_the_way_on(project, serve
     source = """
         import os, httpx2
         messages = [{"role": "system", "content": "Guess."}, {"role": "user", "content": "135 * 28"}]
-        reply = httpx2.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json={"messages": messages})
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        reply = httpx2.post(url, json={"model": "m", "messages": messages})
         print(reply.json()["choices"][0]["message"]["content"])
     """
     server.answer = lambda request: Say("3780" if "Work it out." in str(request) else "13528")

@@ -74,6 +74,15 @@ def test_records_only_when_asked_and_then_replays(project):
     assert {path: path.read_bytes() for path in recordings} == recordings
 
 
+def test_a_recording_is_redacted_by_the_rules_that_the_program_gave_to_init(project):
+    project.write("agent.py", AGENT + "\nbacktrail.init(redact_patterns={'staff': r'EMP-\\d+'})")
+    project.write("test_agent.py", TESTS.replace('"Oslo", "oslo", "../台北"', '"EMP-" + "4417"'))
+    run_tests(project, "-k", "plan", "--backtrail-record")
+    [recording] = project.path.rglob("recordings/*/*.jsonl")
+    assert b"EMP-4417" not in recording.read_bytes()
+    run_tests(project, "-k", "plan")
+
+
 def test_a_failed_test_shows_why_and_is_not_saved(project):
     project.write("agent.py", AGENT)
     project.write("test_agent.py", TESTS.replace('"Oslo", "oslo", "../台北"', '"Atlantis"'))

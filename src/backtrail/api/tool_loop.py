@@ -127,7 +127,10 @@ def _drive(loop: Loop) -> str | None:
             resume, outcome = loop.throw, error
         if inspect.iscoroutine(outcome):
             outcome.close()
-            raise BacktrailError("This agent has an async client or tool. Use `await agent.run_async(task)`.")
+            raise BacktrailError(
+                "This agent has an async client or tool. Use `await agent.run_async(task)`, "
+                "or in `eval`, --agent MODULE:AGENT.run_async."
+            )
 
 
 async def _drive_async(loop: Loop) -> str | None:

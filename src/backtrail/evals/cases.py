@@ -134,7 +134,7 @@ def _case(row: Row, file_name: str) -> Case:
         raise Mistake(row.line, 'a case is a set of fields, such as {"input": "…", "expected": "…"}.')
     try:
         names = _fields_named(tuple(map(str, row.fields)))
-        fields: dict[str, Any] = {"extra": {}, "place": f"{file_name}, line {row.line}"}
+        fields: dict[str, Any] = {"extra": {}}
         for (name, value), field in zip(row.fields.items(), names, strict=True):
             if field is None:
                 fields["extra"][str(name)] = value
@@ -145,6 +145,7 @@ def _case(row: Row, file_name: str) -> Case:
         if row.from_cells and "tolerance" not in fields:
             _check_not_rounded(fields["input"], fields.get("expected"))
         dumps(fields)
+        fields["place"] = f"{file_name}, line {row.line}"
         return msgspec.convert(fields, Case, strict=False)
     except (ValueError, TypeError, RecursionError) as error:
         raise Mistake(row.line, f"{str(error).replace('`$.', '`')}.") from None

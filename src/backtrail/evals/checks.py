@@ -129,7 +129,9 @@ def _contains(expected: Any, attempt: Attempt) -> Miss | None:
     # A spreadsheet's cell can only spell a list or an object.
     if isinstance(expected, str) and isinstance(data := loads_or_text(expected), list | dict):
         return _contains(data, attempt)
-    return Miss("Expected {} in {}", (expected, attempt.data))
+    return Miss(
+        "Expected {}, and got {}" if attempt.data is None else "Expected {} in {}", (expected, attempt.data)
+    )
 
 
 def _exact(expected: Any, attempt: Attempt) -> Miss | None:

@@ -78,5 +78,5 @@ def preview(value: Any, content: Content) -> str | None:
 
 def _quoted(value: Any, content: Content) -> str:
     if value is None:
-        return "no answer"
+        return "no answer (it returned None)"
     return "(not kept)" if (text := preview(value, content)) is None else f"“{text}”"

@@ -1,17 +1,28 @@
 """The agent under evaluation: how it is found, and how a case's input becomes its arguments."""
 
+import copy
 import inspect
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import is_dataclass
+from datetime import date
+from enum import Enum
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.cases import Case
+from backtrail.jsontext import as_text
 from backtrail.loading import load_function
 from backtrail.record.agent_spans import as_agent
 from backtrail.record.drivers import Args, Kwargs
+from backtrail.record.wrapping import calls
+
+_CONVERTED = (str, int, float, date, Enum, msgspec.Struct)
 
 
 class Subject:
@@ -25,23 +36,30 @@ class Subject:
             module = Path(module).stem
         function, path = _load(module, path)
         self.function = as_agent(function)
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        self.is_async = calls(inspect.iscoroutinefunction, function) or calls(
+            inspect.isasyncgenfunction, function
+        )
         self._name = path.removesuffix(".run")
         entry = {"module": module, "function": path, "file": getattr(sys.modules[module], "__file__", None)}
         self.labels: dict[str, Any] = {"name": self._name, "entry": entry, "cwd": os.getcwd()}
         """What a trial's run needs to be replayed."""
         self._signature = inspect.signature(function)
+        self._classes = _declared_classes(function)
         self._fits: dict[tuple[str, ...] | None, bool] = {}
 
     def arguments(self, case: Case) -> tuple[Args, Kwargs]:
-        """An object whose keys are the function's parameters is spread over them. Anything else is one."""
-        if isinstance(case.input, dict) and self._takes(tuple(case.input)):
-            return (), case.input
+        """An object whose keys are the function's parameters is spread over them. Anything else is one.
+
+        Each is new, so an agent that appends to its messages does not change what the next trial is given.
+        """
+        given = case.input if isinstance(case.input, str) else copy.deepcopy(case.input)
+        if isinstance(given, dict) and self._takes(tuple(given)):
+            return (), {name: self._as_declared(name, value, case) for name, value in given.items()}
         if self._takes(None):
-            return (case.input,), {}
+            return (self._as_declared(next(iter(self._signature.parameters)), given, case),), {}
         raise BacktrailError(
             f"{case.place}: the input does not fit {self._name}({', '.join(self._signature.parameters)}). "
-            "Make it an object with a key for each parameter."
+            "Make it a JSON object with a key for each parameter."
         )
 
     def _takes(self, names: tuple[str, ...] | None) -> bool:
@@ -52,6 +70,40 @@ class Subject:
             except TypeError:
                 self._fits[names] = False
         return self._fits[names]
+
+    def _as_declared(self, name: str, value: Any, case: Case) -> Any:
+        """A cell is text, and twice "21" is "2121"."""
+        if value is None or (cls := self._classes.get(name)) is None or isinstance(value, cls):
+            return value
+        if cls is str:
+            return as_text(value)
+        try:
+            if hasattr(cls, "model_validate"):
+                return cls.model_validate(value)
+            return msgspec.convert(value, cls, strict=False)
+        except (ValueError, TypeError, NameError):
+            # The library's message may quote the value, which is not redacted.
+            raise BacktrailError(
+                f"{case.place}: the input is no {cls.__name__}, which {self._name} takes as `{name}`."
+            ) from None
+
+
+def _declared_classes(function: Callable[..., Any]) -> dict[str, type[Any]]:
+    """The parameters whose type a file of cases cannot spell, or may spell as another."""
+    try:
+        parameters = inspect.signature(function, eval_str=True).parameters
+    except Exception:
+        return {}
+    classes = {}
+    for name, parameter in parameters.items():
+        hint = parameter.annotation
+        choices = set(get_args(hint)) - {NoneType} if get_origin(hint) in (Union, UnionType) else [hint]
+        match list(choices):
+            case [type() as cls] if (
+                issubclass(cls, _CONVERTED) or is_dataclass(cls) or hasattr(cls, "model_validate")
+            ):
+                classes[name] = cls
+    return classes
 
 
 def answer_in(result: Any) -> Any:

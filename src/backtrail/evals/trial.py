@@ -1,6 +1,5 @@
 """One trial: one call of the agent, recorded as one run, with its scores."""
 
-import copy
 import inspect
 import random
 import sys
@@ -153,12 +152,8 @@ class RunningTrial(Director):
         return [FaultDirector(self._bench.faults, seed)]
 
     def _call(self) -> Any:
-        subject, case = self._bench.subject, self.prepared.case
-        args, kwargs = subject.arguments(case)
-        if not isinstance(case.input, str):
-            # An agent that appends to its messages must not change what the next trial is given.
-            args, kwargs = copy.deepcopy((args, kwargs))
-        return subject.function(*args, **kwargs)
+        args, kwargs = self._bench.subject.arguments(self.prepared.case)
+        return self._bench.subject.function(*args, **kwargs)
 
     def _conclude(self, ending: Ending) -> Trial:
         answer, error = answer_in(ending.result), ending.error

@@ -55,7 +55,9 @@ def evaluation_listing(evaluations: Sequence[Evaluation]) -> Listing:
 
 def _figures(evaluation: Evaluation) -> Iterator[tuple[str, Line]]:
     low, high = evaluation.interval.low, evaluation.interval.high
-    basis = f"  {evaluation.passed} of {evaluation.trials}, 95% interval {percent(low)} to {percent(high)}"
+    basis = (
+        f"  {evaluation.passed:,} of {evaluation.trials:,}, 95% interval {percent(low)} to {percent(high)}"
+    )
     yield "pass rate", [(percent(evaluation.pass_rate), "heading"), (basis, "muted")]
     if (repeat := evaluation.repeat) > 1:
         yield (

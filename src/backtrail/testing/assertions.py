@@ -8,8 +8,7 @@ from backtrail.evals import tool_rules
 from backtrail.jsontext import loads
 from backtrail.model.formatting import cost, count, excerpt
 from backtrail.model.run import Run, Step
-from backtrail.record import process
-from backtrail.settings import Settings, load_settings
+from backtrail.testing.explaining import current_settings
 
 __tracebackhide__ = True
 
@@ -48,7 +47,7 @@ def assert_no_high_findings(run: Run, *, allow: Collection[str] = ()) -> None:
 
     lines = [
         f"{found.kind}{f' at step {found.step}' if found.step else ''}: {found.summary}\n    {found.evidence}"
-        for found in diagnose(run, _settings()).findings
+        for found in diagnose(run, current_settings()).findings
         if found.severity == "high" and found.kind not in allow
     ]
     if lines:
@@ -59,7 +58,7 @@ def assert_cost_under(run: Run, usd: float) -> None:
     """The run cost less than this, at today's prices. A model with no price fails: it is not free."""
     from backtrail.analysis.pricing import price_run
 
-    price_run(run, _settings())
+    price_run(run, current_settings())
     if unpriced := run.unpriced_steps:
         raise AssertionError(
             f"The cost is unknown: step {unpriced[0].number} ({unpriced[0].name}) has no price or no usage. "
@@ -74,16 +73,15 @@ def _spellings(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
     from backtrail.redact import Redactor
 
     data = values.dump(dict(arguments))
-    return [values.plain(loads(text)) for text in (data, Redactor(_settings(), create_key=False).json(data))]
+    return [
+        values.plain(loads(text))
+        for text in (data, Redactor(current_settings(), create_key=False).json(data))
+    ]
 
 
 def _has(given: Any, wanted: dict[str, Any]) -> bool:
     fields = given if isinstance(given, dict) else {}
     return all(key in fields and fields[key] == value for key, value in wanted.items())
-
-
-def _settings() -> Settings:
-    return process.active.settings if process.active else load_settings()
 
 
 def _fail_on(breach: tool_rules.Breach | None) -> None:

@@ -1,13 +1,19 @@
-"""What `backtrail why` says of a failed test's run."""
+"""What `backtrail why` says of a failed test's run, and the settings by which it is judged."""
 
 from backtrail.model.run import Run
-from backtrail.settings import Settings
+from backtrail.record import process
+from backtrail.settings import Settings, load_settings
 
 last_pinned: list[tuple[Run, Settings]] = []
 """The recording that a pinned test replayed last, if the pytest plugin has not yet taken it."""
 
 _WIDTH = 100
 _MOST_STEPS = 40
+
+
+def current_settings() -> Settings:
+    """With what the program gave to `init()`, such as its own patterns to redact."""
+    return process.active.settings if process.active else load_settings()
 
 
 def explain(run: Run, settings: Settings) -> str:

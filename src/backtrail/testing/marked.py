@@ -16,8 +16,8 @@ from backtrail.replay.plan import Plan
 from backtrail.replay.rerun import check_replayable
 from backtrail.replay.scratch import read_journals, scratch_settings
 from backtrail.replay.swapping import swapped
-from backtrail.settings import Settings, load_settings
-from backtrail.testing.explaining import explain
+from backtrail.settings import Settings
+from backtrail.testing.explaining import current_settings, explain
 from backtrail.testing.recordings import read_recording, recording_of
 from backtrail.workspace.building import build
 
@@ -28,7 +28,7 @@ class Watch:
     """One test's run."""
 
     def __init__(self) -> None:
-        self.settings = load_settings()
+        self.settings = current_settings()
         self.run: Run | None = None
         """Set when the body has ended. If the body left its recording, it is the recording."""
         self._open: tuple[Settings, str] | None = None

@@ -153,5 +153,6 @@ def _importing_from(root: Path) -> Iterator[None]:
 def _insist_on(verdict: Verdict, cause: Exception | None = None) -> None:
     if verdict.verdict != "faithful":
         raise AssertionError(
-            f"{verdict}\nIf the change is meant, record the run again and pin it with --force."
+            f"{verdict}\nIf the change is meant, record the run again, "
+            "and pin it with the same --name and --force."
         ) from cause

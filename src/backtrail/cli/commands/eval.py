@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -126,7 +127,9 @@ def _work(worker: "Worker", source: str, options: dict[str, Any], as_json: bool)
 
     rules = Rules(**some(*Rules.__struct_fields__))
     setup = Setup(
-        source=source, rules=rules, **some("agent", "name", "repeat", "timeout_s", "faults", "seed")
+        source=os.fsencode(source).decode(errors="replace"),
+        rules=rules,
+        **some("agent", "name", "repeat", "timeout_s", "faults", "seed"),
     )
     write_reports = report_writer(source, **some("report", "junit", "csv"))
     workspace = open_workspace()

@@ -44,7 +44,7 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
     workspace = open_workspace()
     with options.reporting() as report:
         run = workspace.load(ref)
-        program = options.rerunner(workspace, run, keep=False).program
+        program = options.rerunner(workspace, run).program
         test = folder / f"{name_of_test(run, name)}.py"
         with waiting("trying the test"):
             pin(run, program, options.plan(), workspace.settings, test, force=force)
