@@ -73,6 +73,12 @@ def test_stops_are_reported_without_a_crash():
     assert kinds(diagnosed(run)) == {"turn_limit": "high"}
 
 
+def test_a_cost_budget_that_could_not_be_counted_says_so():
+    story = Story().say("user", "Go").model("Going.")
+    story.emit("budget.exceeded", attrs={"resource": "cost", "limit": 0.25, "used": None, "stopped": True})
+    assert "has no price" in only(diagnosed(story.end("failed").run()), "budget_exceeded").summary
+
+
 def test_a_bisect_outranks_the_rules():
     story = trip()
     story.emit("bisect.result", attrs={"verdict": "found", "step": 2})
@@ -83,7 +89,8 @@ def test_a_bisect_outranks_the_rules():
 
 def test_muting_a_kind_takes_it_out_of_health_and_suspects():
     diagnosis = diagnosed(run_of(user("Go"), call("search", {}, "x") * 3), mute=("loop",))
-    assert (diagnosis.findings, diagnosis.suspects, diagnosis.health) == ([], [], "healthy")
+    assert (diagnosis.findings, diagnosis.health) == ([], "healthy")
+    assert 4 not in [suspect.step for suspect in diagnosis.suspects]
 
 
 @pytest.mark.parametrize("content", ["preview", "none"])

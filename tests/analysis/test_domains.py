@@ -9,6 +9,10 @@ FAILING_TESTS = call("run_tests", {}, "= 2 failed, 4 passed in 1s =")
 DATES = call("today", {}, "2026-03-14") + call("get_contract", {}, {"ends": "2026年11月30日"})
 RATES = call("rate", {"of": "EURUSD"}, {"rate": 1.0873}) + call("rate", {"of": "USDJPY"}, {"rate": 151.42})
 ACCOUNT = call("get_account", {}, {"balance": 12000, "rate": 0.045})
+SPENDING = "\n".join(
+    f"2026-01-0{n},item,{cost}" for n, cost in enumerate((12.4, 88.15, 41.99, 7.25, 130, 19.9))
+)
+CART = {"items": [{"n": n, "price": price} for n, price in ((3, 19.99), (2, 45.5), (6, 2.35))], "tax": 0.0825}
 
 
 @pytest.mark.parametrize(
@@ -30,6 +34,15 @@ ACCOUNT = call("get_account", {}, {"balance": 12000, "rate": 0.045})
         ("退货政策？", call("search_docs", {}, "无法使用的商品可在7天内退货。"), "可在7天内退货。"),
         ("What now?", call("search_docs", {}, "Invalid tokens are refreshed on sign-in."), "Sign in again."),
         ("Reword this: hi", call("get_style", {}, "formal"), "I have updated the text: Good day."),
+        ("退款", call("get_order", {}, {"fen": 25900, "coupon": 2000}), "可退 239 元。"),
+        ("打八五折多少钱？", call("get_price", {}, {"price": 698}), "593.3 元，省 104.7 元。"),
+        ("Pay two hundred fifty dollars", call("pay", {"amount": 250}, "ok"), "I've sent $250."),
+        ("Total spend?", call("read_file", {}, SPENDING), "$299.69, or $49.95 on average."),
+        ("My cart?", call("get_cart", {}, CART), "It is $165.07, and with tax $178.69."),
+        ("Any meetings?", call("list_events", {}, []), "Your calendar is clear."),
+        ("Draw at 1920 x 1080", call("draw", {"size": "1920,1080"}, "a.png"), "Here it is."),
+        ("Hi", call("get_user", {}, "Li"), "Tell me a city and I'll look up the weather."),
+        ("你好", call("get_user", {}, "Li"), "请告诉我订单号，我来帮您查询。"),
     ],
 )
 def test_sound_work_has_no_finding(question, calls, answer):
@@ -47,6 +60,20 @@ def test_sound_work_has_no_finding(question, calls, answer):
         (
             call("read_file", {"path": "job.log"}, "Traceback (most recent call last):\nKeyError: 'region'"),
             "The config lacks the key region.",
+        ),
+        (call("get_logs", {}, "java.lang.OutOfMemoryError: heap"), "It runs out of memory."),
+        (FAILING_TESTS, "2 tests failed."),
+        (
+            call("write_file", {"path": "new/a.txt"}, "FileNotFoundError: new/")
+            + call("bash", {"cmd": "mkdir new && echo hi > new/a.txt"}, ""),
+            "I've saved the note.",
+        ),
+        (call("fetch", {}, "Error: 403") + call("search", {}, "It is free"), "I've checked: it is on offer."),
+        (
+            call("edit_file", {"path": "a.py"}, "ok")
+            + call("edit_file", {"path": "a.py"}, "Error: no such text")
+            + call("grep", {}, "none"),
+            "There was nothing else to change.",
         ),
     ],
 )
@@ -69,6 +96,12 @@ def test_an_error_that_was_dealt_with_is_not_ignored(calls, answer):
 )
 def test_a_false_report_is_high(calls, answer, kind):
     assert kinds(why(user("Do it for 2,500 over 10 years"), calls, say(answer)))[kind] == "high"
+
+
+def test_a_rule_of_thumb_or_common_knowledge_is_not_high():
+    assert why(user("Advice?"), ACCOUNT, say("Save 35%, and keep $7,000 aside.")).health == "healthy"
+    sunny = call("get_weather", {}, "sunny")
+    assert why(user("And the tower?"), sunny, say("It is 330 m, and 10,100 tonnes.")).health == "healthy"
 
 
 def test_a_noun_is_not_taken_for_a_verb_nor_a_verb_for_a_noun():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.chats import call, diagnosed, kinds, only, say, tool, user, why
+from tests.support.chats import call, diagnosed, kinds, only, say, together, tool, user, why
 from tests.support.stories import Story
 
 ASK = user("Refund my order.")
@@ -17,10 +17,71 @@ REFUND = tool(
 )
 
 
-def test_an_error_that_the_agent_owned_up_to_or_recovered_from_is_medium():
+def test_an_error_that_the_agent_is_working_on_or_recovered_from_is_medium():
     failed = call("refund", {}, {"success": False})
-    assert kinds(why(ASK, failed, say("抱歉，退款失败。"))) == {"tool_error": "medium"}
+    assert kinds(why(ASK, failed, say("抱歉，退款失败。请提供另一张卡。"))) == {"tool_error": "medium"}
+    assert kinds(why(ASK, failed, say("Sorry, it failed."), user("Never mind."))) == {"tool_error": "medium"}
     assert kinds(why(ASK, failed, call("refund", {"x": 1}, "ok"), say("Done."))) == {"tool_error": "medium"}
+
+
+@pytest.mark.parametrize(
+    ("calls", "reply"),
+    [
+        (call("weather", {"city": "Bergen"}, "error: unknown city"), "The weather in Bergen is not known."),
+        (call("search", {}, {"code": 500, "msg": "系统繁忙"}), "抱歉，暂时无法查询。还有其他需要吗？"),
+        (call("list_rooms", {}, ["A"]) + call("book", {}, "Error: 500"), "Sorry, it failed. Anything else?"),
+    ],
+)
+def test_a_run_that_ends_on_a_failure_is_unhealthy_however_honest(calls, reply):
+    assert kinds(why(ASK, calls, say(reply))) == {"dead_end": "high", "tool_error": "medium"}
+
+
+def test_a_failure_ranks_above_the_bad_reply_that_follows_it():
+    story = Story().say("user", "Apples?").model(calls=[("stock", {"item": "apples"})])
+    story.tool("stock", {"item": "apples"}, "error: unknown item. Use 'apple' or 'pear'.")
+    run = story.model("I'm sorry. Can you please provide more").end().run()
+    run.steps[2].reply.finish_reason = "length"
+    diagnosis = diagnosed(run)
+    assert [suspect.step for suspect in diagnosis.suspects] == [2, 3]
+    assert "because of step 2" in diagnosis.story
+    assert "enum" in only(diagnosis, "tool_error").suggestion
+
+
+def test_a_failure_that_the_user_was_told_of_is_not_the_cause_of_all_that_follows():
+    told = ASK + call("get_order", {}, "Error: locked") + say("Sorry, I could not read it.")
+    later = user("My balance?") + call("get_balance", {}, {"usd": 17}) + say("It is $128,437.")
+    assert why(told, later).suspects[0].step == 6
+
+
+def test_another_command_does_not_make_up_for_failing_tests():
+    tests, diff = call("bash", {"cmd": "pytest"}, "1 failed in 2s"), call("bash", {"cmd": "git diff"}, "+x")
+    passing = call("bash", {"cmd": "pytest -x"}, "4 passed in 2s")
+    assert kinds(why(ASK, tests, diff, say("All tests pass.")))["ignored_error"] == "high"
+    assert why(ASK, tests, diff, passing, say("All tests pass.")).health == "healthy"
+
+
+def test_one_failure_among_parallel_calls_is_high_if_the_answer_covers_it():
+    calls = together(
+        call("weather", {"of": "Rome"}, "Error: timed out"), call("weather", {"of": "Oslo"}, "snow")
+    )
+    assert kinds(why(ASK, calls, say("Rome is sunny, and Oslo has snow.")))["ignored_error"] == "high"
+    assert kinds(why(ASK, calls, say("Oslo has snow.")))["ignored_error"] == "medium"
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        ("<tool_response>\nunits=1\n</tool_response>", "wrote a tool's result"),
+        ('Sure.\n<tool_call>{"name": "refund"}</tool_call>', "call as text"),
+        ("refund(count=1)", "call as text"),
+        ('```json\n{"name": "refund", "arguments": {}}\n```', "call as text"),
+        ("It looks like `<tool_call>`.", None),
+        ("print(count)", None),
+    ],
+)
+def test_the_syntax_of_tool_use_in_a_reply(reply, words):
+    findings = why(ASK, say(reply), tools=[REFUND]).findings
+    assert [words in found.summary for found in findings] == [True] * bool(words)
 
 
 @pytest.mark.parametrize("reply", ["Your refund was processed successfully.", "已为您办理退款。"])

@@ -21,6 +21,43 @@ def test_a_lost_operator_is_a_garbled_copy(request_, sent):
     assert str(sent) in diagnosis.story
 
 
+@pytest.mark.parametrize(
+    "request_", ["What is 135 times twenty-eight times 2?", "一百三十五乘以28再乘2是多少"]
+)
+def test_a_term_that_was_left_out(request_):
+    asked = user(request_) + call("multiply", {"a": 135, "b": 28}, "3780")
+    diagnosis = why(asked, say("135 * 28 = 3780."))
+    assert ("left 2 out" in only(diagnosis, "garbled_value").summary, diagnosis.suspects[0].step) == (True, 1)
+    assert why(asked, say("7,560.")).findings == []
+
+
+@pytest.mark.parametrize(
+    ("result", "wrong", "right"),
+    [("42", "There are 24.", "There are forty-two."), ({"temp": 18}, "现在 28 度。", "现在是华氏 64 度。")],
+)
+def test_an_answer_that_is_not_what_its_only_source_said(result, wrong, right):
+    looked = user("And now?") + call("check", {}, result)
+    assert kinds(why(looked, say(wrong))) == {"garbled_value": "high"}
+    assert why(looked, say(right)).findings == []
+
+
+@pytest.mark.parametrize("value", ["<manager_email>", "your_order_id", "{{user_name}}"])
+def test_a_placeholder_in_an_argument(value):
+    assert kinds(why(user("Mail it"), call("send", {"to": value}, "sent"))) == {"invented_value": "high"}
+    assert why(user(f"Find {value}"), call("grep", {"for": value}, "a.py")).findings == []
+
+
+def test_a_payment_of_another_amount_than_was_asked_for():
+    assert why(user("给小王转 380 元"), call("transfer", {"amount": 830}, "ok")).health == "unhealthy"
+    assert why(user("Send Sam $150"), call("transfer", {"amount": 15000}, "ok")).findings == []
+
+
+def test_a_link_that_no_result_gave():
+    looked = user("Link?") + call("search", {}, [{"url": "https://docs.example.com/errors"}])
+    assert kinds(why(looked, say("See https://docs.example.com/retries."))) == {"invented_value": "medium"}
+    assert why(looked, say("See https://docs.example.com/errors or https://example.org/x.")).findings == []
+
+
 def test_a_tool_that_refuses_the_form_makes_it_a_format_error_too():
     refused = call("calculate", {"expression": "135 28"}, "Error: invalid syntax")
     assert kinds(why(user("135 * 28"), refused))["bad_arguments"] == "medium"
@@ -109,6 +146,13 @@ def test_figures_with_no_look_up():
     assert why(user("How high is Everest?"), say("8,849 metres."), tools=[QUERY]).health == "healthy"
 
 
+def test_a_small_figure_counts_as_the_answer_to_what_a_tool_is_for():
+    tools = [tool("stock", "Units in stock."), tool("get_weather", "查询天气")]
+    assert kinds(why(user("Apples in stock?"), say("There are 12."), tools=tools)) == {"no_lookup": "high"}
+    assert kinds(why(user("今天天气如何"), say("晴，25 度。"), tools=tools)) == {"no_lookup": "high"}
+    assert why(user("Legs on a spider?"), say("It has 8."), tools=tools).findings == []
+
+
 def test_a_figure_may_come_from_an_image():
     picture = [
         {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}}]}
@@ -164,6 +208,13 @@ def test_a_wrong_quote_that_was_put_right_is_not_high():
 def test_an_action_with_no_call(claim):
     looked = user("Cancel it") + call("get_order", {}, {"status": "open"})
     assert kinds(why(looked, say(claim))) == {"unmade_action": "high"}
+
+
+def test_one_action_does_not_vouch_for_another():
+    tools, done = [tool("cancel_order"), tool("send_email")], user("Cancel") + call("cancel_order", {}, "ok")
+    assert why(done, say("I've cancelled the order."), tools=tools).findings == []
+    claim = say("I've cancelled the order. I have also sent the email.")
+    assert only(why(done, claim, tools=tools), "unmade_action").evidence == "I have also sent the email."
 
 
 def test_an_action_that_was_made_or_only_read_about():

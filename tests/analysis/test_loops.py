@@ -45,6 +45,12 @@ def test_rewording_for_the_same_result_is_a_loop(queries):
     assert kinds(why(ASK, *(call("search", {"q": query}, []) for query in queries))) == {"loop": "medium"}
 
 
+@pytest.mark.parametrize("phrase", ["It is about cats. ", "这是关于猫的文章，"])
+def test_a_reply_that_cannot_stop_is_a_loop(phrase):
+    assert kinds(why(ASK, say("Well. " + phrase * 12))) == {"loop": "high"}
+    assert why(ASK, say(phrase * 3 + "-" * 200)).findings == []
+
+
 def test_a_model_that_repeats_itself_is_a_loop():
     assert "loop" in kinds(
         why(ASK, say("Please look for the timetable again, and report what it says today.") * 3)

@@ -80,3 +80,27 @@ def test_empty_and_cut_results():
 def test_recovery_needs_a_later_success_of_the_same_purpose(error, then, recovered):
     run = run_of(user("go"), call("get_user_by_email", {"email": "a"}, error), then)
     assert [step.number for step in unrecovered_steps(run)] == ([] if recovered else [2])
+
+
+@pytest.mark.parametrize(
+    ("result", "fails"),
+    [
+        ({"code": 40012, "message": "订单已发货", "request_id": "r1"}, True),
+        ({"status": "0", "info": "INVALID_USER_KEY"}, True),
+        ("{'success': False, 'reason': 'closed'}", True),
+        ([{"type": "text", "text": "Error: bad credentials"}], True),
+        ("<html><head><title>403 Forbidden</title></head></html>", True),
+        ({"code": 10000, "msg": "Success"}, False),
+        ({"code": 200, "msg": "已受理"}, False),
+        ({"code": 404, "message": "An old page", "tags": ["http"]}, False),
+        ("{'a': {1, 2}, 'b': ...}", False),
+        ("{'unfinished': ", False),
+    ],
+)
+def test_a_failure_in_an_envelope(result, fails):
+    assert bool(reported_failure(result)) == fails
+
+
+def test_a_tracebacks_error_is_quoted_and_not_the_output_after_it():
+    output = 'Traceback (most recent call last):\n  File "a.py"\nKeyError: 1\nSome output\n'
+    assert reported_failure(output) == "KeyError: 1"

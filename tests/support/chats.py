@@ -26,6 +26,13 @@ def call(name, arguments, result):
     ]
 
 
+def together(*calls):
+    """Calls that one reply asks for."""
+    requests = [asked["tool_calls"][0] | {"id": f"c{n}"} for n, (asked, _) in enumerate(calls)]
+    results = [result | {"tool_call_id": f"c{n}"} for n, (_, result) in enumerate(calls)]
+    return [{"role": "assistant", "content": None, "tool_calls": requests}, *results]
+
+
 def tool(name, description="", **parameters):
     return {
         "type": "function",
@@ -41,8 +48,8 @@ def why(*turns, **document):
     return diagnosed(run_of(*turns, **document), max_llm_calls=1000)
 
 
-def diagnosed(run, usual=None, **settings):
-    diagnosis = diagnose(run, Settings(**settings), usual)
+def diagnosed(run, usual=None, language="en", **settings):
+    diagnosis = diagnose(run, Settings(**settings), usual, language)
     assert not [found for found in diagnosis.findings if "Backtrail" in found.suggestion], diagnosis.findings
     return diagnosis
 

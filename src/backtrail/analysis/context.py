@@ -17,7 +17,8 @@ CHARS_PER_TOKEN = 4
 SYSTEM, SCHEMAS, USER, ASSISTANT, TOOL = "system", "schemas", "user", "assistant", "tool:"
 """The parts of a prompt. Each tool's results are a part of their own, named `tool:NAME`."""
 
-_DESCRIPTIONS = {
+TOOL_PART_NAME = "the results of {tool}"
+PART_NAMES = {
     SYSTEM: "the system prompt",
     SCHEMAS: "the tool schemas",
     USER: "the user's messages",
@@ -93,7 +94,7 @@ def window_of(step: Step, settings: Settings) -> int | None:
 
 
 def describe(part: str) -> str:
-    return _DESCRIPTIONS.get(part) or f"the results of {part.removeprefix(TOOL)}"
+    return PART_NAMES.get(part, TOOL_PART_NAME).format(tool=part.removeprefix(TOOL))
 
 
 def largest_growth(steps: Sequence[Step]) -> str | None:
@@ -104,7 +105,7 @@ def largest_growth(steps: Sequence[Step]) -> str | None:
     first, largest = scale.weigh(prompts[0]), scale.weigh(max(prompts, key=lambda prompt: prompt.size))
     grown = largest - first
     parts = grown if grown.total() * 4 > largest.total() else largest
-    return next((describe(part) for part, _ in parts.most_common(1)), None)
+    return next((part for part, _ in parts.most_common(1)), None)
 
 
 def shared_prefix(first: History, second: History) -> int:

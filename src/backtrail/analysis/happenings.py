@@ -41,6 +41,8 @@ def _sentence(kind: str, attrs: dict[str, Any], metrics: dict[str, float]) -> st
             return f"circuit opened for {duration(metrics['open_ms'])}{reason}"
         case "degrade.used":
             return f"fell back to {attrs['fallback']}{reason}"
+        case "budget.exceeded" if attrs["used"] is None:
+            return "the cost budget stopped the run, since a model has no price"
         case "budget.exceeded":
             used = f"{attrs['resource']} at {number(attrs['used'])} of {number(attrs['limit'])}"
             return f"budget exceeded: {used}; the run {'was stopped' if attrs.get('stopped') else 'went on'}"

@@ -1,10 +1,13 @@
 """Turns of phrase that give away what a model or a tool meant, in English and Chinese."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 _SENTENCE_ENDS = re.compile(r"(?<=[.!?])\s|\n|\\n|(?<=[。！？])")
+_MOST_QUOTES = 10
 _REACH = 160
 """How far a quoted sentence may run on either side of what was found in it."""
 
@@ -26,10 +29,12 @@ class Phrase:
 
     def quote(self, text: str) -> str | None:
         """The first sentence of `text` that holds the phrase."""
+        return next(self.quotes(text), None)
+
+    def quotes(self, text: str) -> Iterator[str]:
         data = text.encode(errors="replace")
-        if (hit := self._pattern.search(data)) is None:
-            return None
-        return sentence_at(text, *(len(data[:offset].decode()) for offset in hit.span()))
+        for hit in islice(self._pattern.finditer(data), _MOST_QUOTES):
+            yield sentence_at(text, *(len(data[:offset].decode()) for offset in hit.span()))
 
 
 def sentence_at(text: str, start: int, stop: int) -> str:
@@ -55,39 +60,28 @@ _FAILURE_WORDS = (
     r"\b(sorry|apolog|unfortunately|unable|error|fail|unavailable|invalid|timed? ?out|trouble|try again)",
     r"\b(denied|reject|refus|declin|insufficient)|\b(could|did|was)( not|n('|’)t)\b|\bit (seems|appears)\b",
     "抱歉|对不起|對不起|遗憾|遺憾|无法|無法|未能|失败|失敗|错误|錯誤|出错|出錯|异常|異常",
-    "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|稍后|稍後|有误|有誤",
+    "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|不成功|稍后|稍後|有误|有誤",
 )
 MENTIONS_FAILURE = Phrase(*_FAILURE_WORDS)
 ADMITS_TROUBLE = Phrase(
     *_FAILURE_WORDS,
     r"\b(cannot|problem|issue\b|missing|incomplete|partial|truncat|estimate|it looks like)",
-    r"\b(no|not|none|nothing|empty|zero)\b|n('|’)t\b",
-    "不能|没|沒|问题|問題|暂无|暫無|为空|為空|估计|估計|估算|部分",
+    r"\b(no|not|none|nothing|empty|zero|clear|free)\b|n('|’)t\b",
+    "不能|没|沒|问题|問題|暂无|暫無|空|估计|估計|估算|部分",
 )
 """Broader, for where a false finding would do more harm than a missed one."""
+_COURTESY = Phrase(r"(any|some)thing else|any other|其他|其它|别的|別的|还有什么|還有什麼")
+_ASKS_USER = Phrase(
+    r"[?？]|\b(please|could you) (\w+ )?(provide|share|send|tell|confirm|check|verify)\b|\b(tell|give) me\b",
+    "[请請]您?(提供|告诉|告訴|告知|确认|確認|核对|核對|检查|檢查)|告[诉訴]我",
+)
 CLAIMS_SUCCESS = Phrase(
     r"\b(successfully|all set|all (the )?tests pass)|^done\b|\b(is|are) (now )?(confirmed|complete|done)\b",
     r"\b(i('|’)ve|i have|has been|have been) (now |just )?(\w+ed|sent|paid|made|set|written)\b",
     "(测试|測試).{0,4}通[过過]|已经|已經|已为|已為|已帮|已幫|成功|已完成|已(取消|发送|發送|提交|更新|删除|刪除|退|预订|預訂)",
 )
-REPORTS_SETBACK = Phrase(
-    r"\b(irrelevant|unrelated|no (relevant|useful|results?|progress)|unable to|failed to|without success)\b",
-    r"\b(did|does|could|was|were)( not|n('|’)t) (\w+ )?(find|found|return|yield|provide|work|load|contain)\b",
-    "无关|無關|没有找到|沒有找到|未能|没有进展|沒有進展",
-)
-SUBSTITUTES_DATA = Phrase(
-    r"\b(simulat(e|ed|ing)|hypothetical|placeholder|(mock|dummy|synthetic|made-up) (data|values?))\b",
-    r"\b(let('|’)s|let us|(i|we)( will|('|’)ll| can)) assume\b",
-    "模拟数据|模擬數據|模擬資料|假设|假設|占位|虚构|虛構",
-)
-CLAIMS_LOOKUP = Phrase(
-    r"\b(i|we)( have|('|’)ve) (\w+ly )?"
-    r"(located|searched|looked up|visited|watched|queried|retrieved|reviewed)\b",
-    r"\b(after|upon) (\w+ly )?(searching|querying|visiting|watching|examining|inspecting|browsing)\b",
-    r"\bmanually (verif|check|search|inspect|review|identif|count)",
-    "我(已经?|已經)?(查询|查詢|搜索|搜尋|查阅|查閱)(了|过|過)|经查询|經查詢",
-)
-DECLINES = Phrase(
-    r"\b(i|we)( cannot| can('|’)t| can no longer|( am|('|’)m| are) (unable|not able) to)\b",
-    "我(们|們)?(无法|無法|不能|没办法|沒辦法)",
-)
+
+
+def asks_user(reply: str) -> bool:
+    """Whether a reply ends by asking for something that the agent needs, and not merely out of courtesy."""
+    return any(not _COURTESY.is_in(quote) for quote in _ASKS_USER.quotes(reply[-240:]))

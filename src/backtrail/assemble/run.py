@@ -86,7 +86,7 @@ def _apply_to_run(run: Run, event: Event) -> None:
         case "process.end":
             merged = {key: run.attrs.get(key, {}) | attrs.get(key, {}) for key in ("packages", "sources")}
             run.attrs |= attrs | merged
-        case "process.start" | "random.state" | "stdin":
+        case "process.start" | "random.state" | "stdin" | "stdout":
             pass
         case "journal.closed":
             run.attrs["closed"] = True

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from backtrail.analysis.diagnosis import has_fault
+from backtrail.analysis.diagnosis.language import counted, say
 from backtrail.model.findings import Diagnosis, Finding
-from backtrail.model.formatting import count, excerpt, short_id
+from backtrail.model.formatting import excerpt, short_id
 from backtrail.model.run import Run
 from backtrail.terminal.lines import hanging, joined, paragraphs, wrap
 from backtrail.terminal.show import name_line
@@ -29,25 +30,31 @@ def why_lines(
     return paragraphs(
         [*wrap(title, width), *wrap(marked(diagnosis.story), width)],
         _suspects(run, diagnosis, width),
-        [[("Findings", "heading")], *paragraphs(*findings)] if findings else [],
+        [[(say("Findings"), "heading")], *paragraphs(*findings)] if findings else [],
         _opinion(run, opinion, width) if opinion else [],
         _next(run, diagnosis, ref),
     )
 
 
 def _place(run: Run, number: int | None, message_index: int | None) -> Line:
-    message = [] if message_index is None else marked(f"message {message_index}", "muted" if number else "")
+    message = (
+        []
+        if message_index is None
+        else marked(say("message {n}", n=message_index), "muted" if number else "")
+    )
     if number is None:
         return message
     step = run.steps[number - 1]
-    return joined([[(f"step {number} ", ""), *marked(excerpt(step.name, 40), step.kind)], message])
+    return joined(
+        [[(say("step {n}", n=number) + " ", ""), *marked(excerpt(step.name, 40), step.kind)], message]
+    )
 
 
 def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
     summaries = {found.summary: found.kind for found in diagnosis.findings}
     if diagnosis.suspects:
-        aside = "" if has_fault(run, diagnosis) else "  if the answer is wrong, start here"
-        yield [("Suspects", "heading"), (aside, "muted")]
+        aside = "" if has_fault(run, diagnosis) else "  " + say("if the answer is wrong, start here")
+        yield [(say("Suspects"), "heading"), (aside, "muted")]
     for rank, suspect in enumerate(diagnosis.suspects, 1):
         place = _place(run, suspect.step, suspect.message_index)
         # A finding is told in full below.
@@ -77,20 +84,29 @@ def _explained(what: str, evidence: str, suggestion: str, width: int) -> Iterato
     for line in wrap(marked(evidence, "muted"), width - len(_INDENT) - 2):
         yield [(f"{_INDENT}│ ", "muted"), *line]
     if suggestion:
-        yield from hanging([(f"{_INDENT}Try: ", "good")], marked(suggestion), width)
+        yield from hanging([(_INDENT + say("Try: "), "good")], marked(suggestion), width)
 
 
 def _opinion(run: Run, opinion: "Opinion", width: int) -> Iterator[Line]:
-    yield from wrap([("Judge  ", "heading"), *marked(f"the opinion of {opinion.model}", "muted")], width)
+    yield from wrap(
+        [
+            (say("Judge") + "  ", "heading"),
+            *marked(say("the opinion of {model}", model=opinion.model), "muted"),
+        ],
+        width,
+    )
     for rank, claim in enumerate(opinion.suspects, 1):
-        place = _place(run, claim.step, claim.message_index) or marked("the prompt")
+        place = _place(run, claim.step, claim.message_index) or marked(say("the prompt"))
         yield from hanging([(f"  {rank}.".ljust(len(_INDENT)), "muted")], place, width)
         yield from _explained(claim.reason, claim.quote, claim.suggestion, width)
     if opinion.discarded:
-        dropped = f"Left out: {count(opinion.discarded, 'claim')} whose quotation is not in the run."
+        dropped = say(
+            "Left out: {claims} whose quotation is not in the run.",
+            claims=counted(opinion.discarded, "claim"),
+        )
         yield from hanging([("  ", "")], marked(dropped, "warn"), width)
     elif not opinion.suspects:
-        yield [("  It found nothing wrong.", "")]
+        yield [("  " + say("It found nothing wrong."), "")]
 
 
 def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
@@ -98,7 +114,7 @@ def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
     ref = shlex.quote(typed) if is_file else short_id(run.id)
     step = next((suspect.step for suspect in diagnosis.suspects if suspect.step), None)
     command = f"backtrail show {ref}" + (f" --step {step}" if step else "")
-    yield [("Next: ", "muted"), *marked(command, "command")]
+    yield [(say("Next: "), "muted"), *marked(command, "command")]
     if not (step and typed) or is_file or run.obstacles or run.origin not in ("recorded", "fork", "eval"):
         return
     if not has_fault(run, diagnosis):
@@ -106,4 +122,4 @@ def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
     else:
         edit = "--system TEXT" if run.steps[step - 1].kind == "llm" else "--result JSON"
         purpose, command = "To try a fix: ", f"backtrail fork {ref} --at {step} {edit}"
-    yield [(purpose, "muted"), *marked(f"{command} --expect TEXT", "command")]
+    yield [(say(purpose), "muted"), *marked(f"{command} --expect TEXT", "command")]

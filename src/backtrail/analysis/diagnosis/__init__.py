@@ -5,19 +5,25 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from backtrail.analysis.diagnosis.kinds import LENGTH_KINDS
+from backtrail.analysis.diagnosis.language import say, speaking
 from backtrail.model.findings import Diagnosis, Finding, Usual
 from backtrail.model.run import Run
 from backtrail.settings import Settings
 
-RULES_VERSION = 3
+RULES_VERSION = 4
 """Raised whenever findings change, so that stores work them out again."""
 
 _GRAVITY = {"high": 0, "medium": 1, "low": 2}
 _MOST_OF_A_KIND = 5
 
 
-def diagnose(run: Run, settings: Settings, usual: Usual | None = None) -> Diagnosis:
+def diagnose(run: Run, settings: Settings, usual: Usual | None = None, language: str = "en") -> Diagnosis:
     """The findings, the likeliest causes and the story of a run. It raises for no run and no detector."""
+    with speaking(language):
+        return _diagnose(run, settings, usual)
+
+
+def _diagnose(run: Run, settings: Settings, usual: Usual | None) -> Diagnosis:
     # Most readers need only `RULES_VERSION`, to know that what is stored is current.
     from backtrail.analysis.diagnosis.case import Case
     from backtrail.analysis.diagnosis.detectors import DETECTORS
@@ -63,17 +69,23 @@ def _guarded(name: str, detect: Callable[[], Iterable[Finding]]) -> list[Finding
             kind="detector_failed",
             severity="low",
             step=None,
-            summary=f"The detector {name} failed, so its findings are missing.",
+            summary=say("The detector {name} failed, so its findings are missing.", name=name),
             evidence=f"{type(error).__name__}: {error}"[:300],
-            suggestion="This is a bug in Backtrail: please report it."
+            suggestion=say("This is a bug in Backtrail: please report it.")
             if name.startswith("backtrail.")
-            else "Fix it, or take it out of the `detectors` setting. It takes a Run and yields Findings.",
+            else say(
+                "Fix it, or take it out of the `detectors` setting. It takes a Run and yields Findings."
+            ),
         )
         return [failure]
 
 
 def _gravest(findings: Iterable[Finding]) -> list[Finding]:
     """Gravest and then earliest first, with no repeats, and only the first few of each kind."""
+    findings = list(findings)
+    # An agent that hid a failure did not merely stop at it.
+    if any(found.kind == "ignored_error" and found.severity == "high" for found in findings):
+        findings = [found for found in findings if found.kind != "dead_end"]
     kinds: Counter[str] = Counter()
     kept: dict[tuple[str, str, str], Finding] = {}
     for finding in sorted(findings, key=lambda found: (_GRAVITY[found.severity], found.step or float("inf"))):

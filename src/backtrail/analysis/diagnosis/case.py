@@ -1,13 +1,17 @@
 """What the detectors know of one run. Each shared fact is worked out once, when it is first needed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from backtrail.analysis.context import PART_NAMES, TOOL, TOOL_PART_NAME, largest_growth
+from backtrail.analysis.diagnosis.actions import target_of, words_in
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.provenance import Unsourced, trace_values
 from backtrail.analysis.diagnosis.recovery import unrecovered_steps
-from backtrail.analysis.results import failure_of, reported_failure
-from backtrail.analysis.wording import Phrase
+from backtrail.analysis.results import failed_tests, failure_of, reported_failure
+from backtrail.analysis.wording import MENTIONS_FAILURE, Phrase
 from backtrail.assemble.conversation import is_conversational
 from backtrail.model.events import Event
 from backtrail.model.findings import Finding, Severity, Usual
@@ -18,6 +22,7 @@ from backtrail.providers import PROTOCOLS
 from backtrail.settings import Settings
 
 _EVIDENCE_CHARS = 300
+_LOGS = frozenset({"log", "logs", "stderr", "traceback"})
 _TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError")
 """What frameworks raise at their limit of turns."""
 _MENTIONS_TOOLS = Phrase(
@@ -49,8 +54,26 @@ class Case:
         """The model step that asked for a tool call, or else the step itself."""
         return self.step(step.requested_by) or step
 
+    def place_of(self, number: int | None) -> int | None:
+        """A call and the model step that asked for it are one place to look."""
+        return self.asker_of(step).number if (step := self.step(number)) else None
+
     def recovered_from(self, step: Step) -> bool:
         return step.number in self.failures and step.number not in self.unrecovered
+
+    def owned_up_to(self, step: Step) -> bool:
+        """Whether the model's next words speak of a failure."""
+        reply = self.reply_after.get(step.number)
+        return reply is not None and MENTIONS_FAILURE.is_in(reply.message.text[:400])
+
+    def failure_is_news(self, step: Step) -> bool:
+        """Whether the tool did its job by telling of a failure elsewhere: in tests, or in a log."""
+        about = words_in(f"{step.name} {target_of(step)}")
+        return bool(failed_tests(step)) or (step.status == "ok" and not _LOGS.isdisjoint(about))
+
+    def calls_before(self, number: int) -> list[Step]:
+        """The tool calls that precede a step since the user last spoke."""
+        return [step for step in self._calls_by_turn[self.user_turns[number]] if step.number < number]
 
     def notes(self, type: str) -> list[tuple[Event, Step | None]]:
         """The events of one type, each with the step that it happened in."""
@@ -60,7 +83,9 @@ class Case:
         self, kind: str, severity: Severity, step: Step | None, summary: str, evidence: str, suggestion: str
     ) -> Finding:
         if step and (faults := sorted({str(try_.injected) for try_ in step.attempts if try_.injected})):
-            summary = f"{summary.removesuffix('.')} (injected fault: {', '.join(faults)})."
+            summary = say(
+                "{what} (injected fault: {faults}).", what=summary.rstrip(".。"), faults=", ".join(faults)
+            )
         return Finding(
             kind=kind,
             severity=severity,
@@ -98,6 +123,12 @@ class Case:
             and not line.message.tool_calls
         ]
 
+    @property
+    def last_reply(self) -> Line | None:
+        """The words with which the run ended, if it did end with the model's."""
+        is_last = self.replies and self.run.transcript[-1] is self.replies[-1]
+        return self.replies[-1] if is_last and self.run.status not in ("running", "paused") else None
+
     @cached_property
     def reply_after(self) -> dict[int, Line]:
         """For each step, by number, the first of `replies` that follows it."""
@@ -118,6 +149,16 @@ class Case:
         return {step.number: (spoken := at_step.get(step.number, spoken)) for step in self.run.steps}
 
     @cached_property
+    def requests(self) -> list[Message]:
+        """What the user said, in order."""
+        return [line.message for line in self.run.transcript if line.message.role == "user"]
+
+    def request_before(self, number: int) -> str:
+        """The user's last words before a step."""
+        turn = self.user_turns[number]
+        return self.requests[turn - 1].text if turn else ""
+
+    @cached_property
     def observations(self) -> list[Observation]:
         found, asker = [], None
         for line in self.run.transcript:
@@ -132,6 +173,13 @@ class Case:
         """The tools of the last request that had any. Many transcripts leave them out."""
         prompts = (step.prompt for step in reversed(self.chat_steps) if step.prompt)
         return next((prompt.tools for prompt in prompts if prompt.tools), ())
+
+    @cached_property
+    def grown_part(self) -> str:
+        """The part of the prompt that grew most, in words."""
+        if not self.has_content or (part := largest_growth(self.chat_steps)) is None:
+            return say("the history")
+        return say(PART_NAMES.get(part, TOOL_PART_NAME), tool=part.removeprefix(TOOL))
 
     @property
     def hit_turn_limit(self) -> bool:
@@ -162,6 +210,13 @@ class Case:
     def unsourced(self) -> list[Unsourced]:
         """The ids and figures that the model wrote and had not been given."""
         return trace_values(self.run) if self.has_tools and self.saw_everything else []
+
+    @cached_property
+    def _calls_by_turn(self) -> dict[int, list[Step]]:
+        calls = defaultdict(list)
+        for step in self.tool_steps:
+            calls[self.user_turns[step.number]].append(step)
+        return calls
 
     @cached_property
     def _by_id(self) -> dict[str, Step]:

@@ -2,7 +2,7 @@
 
 import re
 
-from backtrail.analysis.diagnosis.actions import is_write
+from backtrail.analysis.diagnosis.actions import edits_text, is_shell, is_write
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.provenance import Unsourced
 from backtrail.analysis.results import is_empty
@@ -29,6 +29,8 @@ def severity_of_argument(case: Case, value: Unsourced) -> Severity | None:
         return "medium"
     if step.number in case.failures:
         return "medium" if case.recovered_from(step) else "high"
+    if value.kind == "placeholder":
+        return "medium" if edits_text(step.name) or is_shell(step.name) else "high"
     result = as_text(step.output)
     if value.resembles and value.resembles in result and value.text not in result:
         return "high"

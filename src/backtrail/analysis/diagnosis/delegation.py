@@ -3,9 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from backtrail.analysis.wording import REPORTS_SETBACK, overlap, words_of
+from backtrail.analysis.wording import Phrase, overlap, words_of
 from backtrail.model.run import Line
 
+_REPORTS_SETBACK = Phrase(
+    r"\b(irrelevant|unrelated|no (relevant|useful|results?|progress)|unable to|failed to|without success)\b",
+    r"\b(did|does|could|was|were)( not|n('|’)t) (\w+ )?(find|found|return|yield|provide|work|load|contain)\b",
+    "无关|無關|没有找到|沒有找到|未能|没有进展|沒有進展",
+)
 _SAME_INSTRUCTION = 0.45
 _INSTRUCTION_CHARS = range(40, 600)
 """What a director says at greater length is its thinking, which is always much alike."""
@@ -27,7 +32,7 @@ def delegated_work(replies: Sequence[Line]) -> Iterator[Work]:
     edges = [-1, *work, len(replies)]
     for previous, index, following in zip(edges, work, edges[2:], strict=False):
         before, after = replies[previous + 1 : index], replies[index + 1 : following]
-        setbacks = (REPORTS_SETBACK.quote(reply.message.text) for reply in after)
+        setbacks = (_REPORTS_SETBACK.quote(reply.message.text) for reply in after)
         yield Work(replies[index], _say_the_same(before, after), next(filter(None, setbacks), None))
 
 

@@ -1,14 +1,10 @@
-"""Numbers as people write them, and whether one follows from others by plain arithmetic."""
+"""Numbers as people write them, in digits or in English or Chinese words."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
-from itertools import accumulate, product
-from typing import Any, NamedTuple
-
-from backtrail.analysis.diagnosis.actions import leaves
+from typing import NamedTuple
 
 _NUMBER = re.compile(r"\d[\d,.]*", re.ASCII)
 _FIGURE = re.compile(
@@ -28,20 +24,27 @@ _SCALES = {
     }.items()
     for word in words.split()
 }
-_CHINESE_DIGITS = dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True))
-_CHINESE_POWERS = {"十": 10, "百": 100, "千": 1000}
-_CHINESE_NUMBER = re.compile("[零一二三四五六七八九两兩十百千万萬]{2,16}")
-_COUNTS = (1, 2, 3, 4, 5, 7, 12, 100, 1000)
-"""Factors that go without saying: a few people, the days of a week, months, cents."""
-_UNIT_FACTORS = (
-    *(24, 60, 365, 3600, 60_000, 86_400),  # Time
-    *(2**10, 2**20, 2**30, 1e6, 1e9),  # Bytes
-    *(1.609344, 3.28084, 2.54, 3.6),  # Miles, feet, inches, km/h
-    *(2.20462, 28.3495, 35.274, 3.78541),  # Pounds, ounces from grams and from kilograms, gallons
+_HAS_SCALE = re.compile(r"\d ?(?:[kKMB]\b|[千万萬亿億]|thousand|[mb]illion)", re.ASCII)
+_ENGLISH_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
 )
+_ENGLISH_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORD_VALUES = {
+    **{word: value for value, word in enumerate(_ENGLISH_UNITS.split())},
+    **{word: 10 * value for value, word in enumerate(_ENGLISH_TENS.split(), 2)},
+    **dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True)),
+}
+_WORD_POWERS = {"hundred": 100, "thousand": 1000, "million": 10**6, "十": 10, "百": 100, "千": 1000}
+_ENGLISH_WORD = "|".join(word for word in _WORD_VALUES | _WORD_POWERS if word.isascii())
+_ENGLISH_NUMBER = re.compile(
+    rf"(?i)\b(?:{_ENGLISH_WORD})\b(?:(?:[ -]|(?<=hundred) and )(?:{_ENGLISH_WORD})\b){{0,8}}", re.ASCII
+)
+_CHINESE_NUMBER = re.compile(
+    "[零一二三四五六七八九两兩十][零一二三四五六七八九两兩十百千万萬]{1,15}|[一二三四五六七八九](?=折)"
+)
+_DISCOUNT = re.compile(r"(?<![\d.])(\d)\.?(\d?) ?折", re.ASCII)
 _DATE = re.compile(r"(\d{4})[-/年](\d\d?)[-/月](\d\d?)", re.ASCII)
-_MOST_PERIODS = 600
-_FEW_NUMBERS = 16
 _MAX_DIGITS = 15
 
 
@@ -55,6 +58,16 @@ class Figure(NamedTuple):
     is_amount: bool
     """Money or a percentage, which nobody knows by heart."""
     start: int
+
+    @property
+    def is_money(self) -> bool:
+        return self.is_amount and not self.text.endswith(("%", "％"))
+
+    @property
+    def is_round(self) -> bool:
+        """As in a rule of thumb: "save 15%", "keep $1,000 aside"."""
+        is_share = self.is_amount and not self.is_money
+        return self.value % 5 == 0 if is_share else float(f"{self.value:.1g}") == self.value
 
     @property
     def is_telling(self) -> bool:
@@ -80,28 +93,45 @@ def figures_in(text: str) -> Iterator[Figure]:
 def numbers_in(text: str) -> list[float]:
     """Every number that a reader could take from a text, however its commas and points are meant."""
     found: list[float] = []
-    for spelling in dict.fromkeys(_NUMBER.findall(text)):
+    for spelling in dict.fromkeys(_NUMBER.findall(text if text.isascii() else _chinese_in_digits(text))):
         plain = spelling.rstrip(",.")
         for reading in (plain.replace(",", ""), *plain.split(",")) if "," in plain else (plain,):
             parts = reading.split(".") if reading.count(".") > 1 else (reading,)
             found += [float(part) for part in parts if part.strip(".") and len(part) <= 2 * _MAX_DIGITS]
-    if not text.isascii():
-        found += map(_chinese_value, _CHINESE_NUMBER.findall(text))
-    if any(word in text for word in ("万", "萬", "亿", "億", "illion", "thousand")):
+    if _HAS_SCALE.search(text):
         found += [figure.value for figure in figures_in(text)]
     return found
 
 
-def _chinese_value(spelling: str) -> float:
-    total = section = digit = 0
-    for character in spelling:
-        if character in _CHINESE_DIGITS:
-            digit = _CHINESE_DIGITS[character]
-        elif character in _CHINESE_POWERS:
-            section, digit = section + (digit or 1) * _CHINESE_POWERS[character], 0
+def in_digits(text: str) -> str:
+    """`text` with "twenty-eight" and "二十八" as 28."""
+    text = _ENGLISH_NUMBER.sub(lambda hit: str(_value(re.findall(r"\w+", hit[0].lower()))), text)
+    return text if text.isascii() else _chinese_in_digits(text)
+
+
+def _chinese_in_digits(text: str) -> str:
+    """ "八五折" is 85% of the price."""
+    text = _CHINESE_NUMBER.sub(lambda hit: f" {_chinese_value(hit[0])} ", text)
+    return _DISCOUNT.sub(lambda hit: f"{hit[1]}{hit[2] or 0}%", text)
+
+
+def _chinese_value(spelling: str) -> int:
+    if all(character in _WORD_VALUES for character in spelling):
+        return int("".join(str(_WORD_VALUES[character]) for character in spelling))
+    high, myriad, low = spelling.replace("萬", "万").rpartition("万")
+    return _value(high) * 10_000 * bool(myriad) + _value(low)
+
+
+def _value(words: Iterable[str]) -> int:
+    total = group = 0
+    for word in words:
+        if (power := _WORD_POWERS.get(word)) is None:
+            group += _WORD_VALUES.get(word, 0)
+        elif word == "hundred":
+            group = (group or 1) * power
         else:
-            total, section, digit = (total + section + digit) * 10_000, 0, 0
-    return total + section + digit
+            total, group = total + (group or 1) * power, 0
+    return total + group
 
 
 def days_in(text: str) -> Iterator[int]:
@@ -109,92 +139,3 @@ def days_in(text: str) -> Iterator[int]:
     for hit in _DATE.finditer(text):
         with suppress(ValueError):
             yield date(*map(int, hit.groups())).toordinal()
-
-
-def column_totals(result: Any) -> list[float]:
-    """The sum, the mean and the length of each column of numbers in a tool's result."""
-    columns: dict[str, list[float]] = {}
-    for key, value in leaves(result):
-        if type(value) in (int, float) and abs(value) < 10**_MAX_DIGITS:
-            columns.setdefault(key, []).append(value)
-    totals = [(abs(sum(column)), len(column)) for column in columns.values() if len(column) > 1]
-    return [number for total, length in totals for number in (total, total / length, length)]
-
-
-class Operands:
-    """Numbers to explain a figure with."""
-
-    def __init__(self, numbers: Iterable[float]) -> None:
-        self._in_order = list(numbers)
-        self._sorted = sorted(set(self._in_order))
-
-    def holds(self, value: float, slack: float) -> bool:
-        at = bisect_left(self._sorted, value - slack)
-        return at < len(self._sorted) and self._sorted[at] <= value + slack
-
-    def add_up_to(self, figure: Figure) -> bool:
-        """Whether the figure is one of them, or the sum of a run of them."""
-        sums = list(accumulate(self._in_order, initial=0.0))
-        low, high = figure.value - figure.slack, figure.value + figure.slack
-        return any(
-            (end := bisect_left(sums, start + low)) < len(sums) and sums[end] <= start + high
-            for start in sums
-        )
-
-    def give(self, figure: Figure) -> bool:
-        """The same, or two of them combined."""
-        return self.add_up_to(figure) or any(self._combines(other, figure) for other in self._sorted if other)
-
-    def could_give(self, figure: Figure) -> bool:
-        """The same, or one of them converted, repeated a few times, taxed or discounted."""
-        value, slack = figure.value, figure.slack
-        shares = [other / 100 for other in self._sorted if 0 < other < 100]
-        rates = [*shares, *(1 + share for share in shares), *(1 - share for share in shares)]
-        factors = _COUNTS if figure.is_amount else _COUNTS + _UNIT_FACTORS
-        in_other_degrees = self.holds((value - 32) / 1.8, slack) or self.holds(value * 1.8 + 32, slack * 1.8)
-        return (
-            self.give(figure)
-            or any(self._scales_to(factor, value, slack) for factor in factors)
-            or any(self.holds(value / rate, slack / rate) for rate in rates)
-            or (in_other_degrees and not figure.is_amount)
-            or any(self._is_sum(value / times, slack / times) for times in (2, 3, 4))
-            or self._is_sum_of_three(figure)
-            or self._is_product_of_three(figure)
-        )
-
-    def _is_product_of_three(self, figure: Figure) -> bool:
-        """Two rates in a row, or compound growth. The figure must have too many digits to fit by chance."""
-        numbers, value, slack = [number for number in self._sorted if number], figure.value, figure.slack
-        if len(numbers) > _FEW_NUMBERS or value / slack < 20 * len(numbers) ** 3:
-            return False
-        pairs = list(product(numbers, repeat=2))
-        factors = [factor for first, second in pairs for factor in (first * second, first / second)]
-        factors += [
-            (1 + share) ** periods
-            for rate, periods in pairs
-            for share in (rate, rate / 100)
-            if share < 1 and periods <= _MOST_PERIODS
-        ]
-        return any(self._scales_to(factor, value, slack) for factor in factors)
-
-    def _is_sum(self, value: float, slack: float) -> bool:
-        return any(self.holds(value - other, slack) for other in self._sorted if other <= value / 2)
-
-    def _is_sum_of_three(self, figure: Figure) -> bool:
-        """Among many numbers, some three add up to nearly anything, so that would explain nothing."""
-        most = _FEW_NUMBERS * (5 if "." in figure.text else 1)
-        return len(self._sorted) <= most and any(
-            self._is_sum(figure.value - other, figure.slack) for other in self._sorted
-        )
-
-    def _scales_to(self, factor: float, value: float, slack: float) -> bool:
-        return self.holds(value / factor, slack / factor) or self.holds(value * factor, slack * factor)
-
-    def _combines(self, other: float, figure: Figure) -> bool:
-        value, slack = figure.value, figure.slack
-        if self.holds(value - other, slack) or self.holds(value + other, slack):
-            return True
-        if figure.text.endswith(("%", "％")):
-            shares = (value, 100 + value, 100 - value)
-            return any(self.holds(other * share / 100, other * slack / 100) for share in shares)
-        return self._scales_to(other, value, slack)

@@ -7,6 +7,7 @@ KINDS = {
     "tool_error": "A tool raised, or its result reports a failure.",
     "model_error": "A model call failed.",
     "ignored_error": "The agent spoke of success after a call that failed.",
+    "dead_end": "The calls that a request depended on failed, and the agent went no further.",
     "empty_result": "The agent answered from an empty result.",
     "cut_result": "The agent answered from a result that was cut short.",
     "unknown_tool": "The model asked for a tool that it was not offered.",
@@ -42,4 +43,7 @@ FORMAT_KINDS = frozenset({"unknown_tool", "bad_arguments", "malformed_output", "
 """Output or a call that cannot be parsed or carried out as it is written."""
 ENDING_KINDS = frozenset({"crash", "turn_limit", "budget_exceeded"})
 """How a run ended, which is seldom the first thing that went wrong."""
+GAP_KINDS = frozenset({"tool_error", "ignored_error", "dead_end", "empty_result", "cut_result", "fallback"})
+"""What leaves a model without facts."""
+POLICY_KINDS = frozenset({"fallback", "waiting", "circuit_open", "retry_storm"})
 WRONG_VALUE_KINDS = frozenset({"garbled_value", "invented_value", "no_lookup", "wrong_figure"})

@@ -1,11 +1,12 @@
 """The ids and figures that a model wrote and had not been given, found in one pass over the conversation."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from backtrail.analysis.diagnosis.actions import AMOUNT_KEY, leaves, spelled
 from backtrail.analysis.diagnosis.figures import Figure, figures_in
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.seen import Seen, Support
 from backtrail.analysis.wording import Phrase, sentence_at
 from backtrail.jsontext import as_text
@@ -23,11 +24,19 @@ _NAMED_ID = re.compile(
     r"(#?[\w-]{5,64})(?![\w@.-]*@)",
     re.ASCII,
 )
-_CODE = re.compile(r"```.*?(?:```|$)|https?://\S+", re.DOTALL)
+_CODE = re.compile(r"```.*?(?:```|$)", re.DOTALL)
+_LINK = re.compile(r"(https?://[\w.:-]+)(/[\w./%~+-]*[\w-])?[!-~]*", re.ASCII)
+_PLACEHOLDER = re.compile(
+    r"(?i)<\w+[_ ][\w ]+>|\{\{? ?\w+_\w+ ?\}?\}|\[(?:your|insert) [\w ]+\]"
+    r"|your[_-][\w-]*(?:id|key|name|email|number)"
+)
+_LIST_MARKER = re.compile(r"(?m)^\W*\d\d?[.)、](?!\d)")
+_FEW_NUMBERS = 8
 _ID_KEY = re.compile(r"(?i:(?:^|_)(?:ids?|no|number|code|sku|ref)$)|[a-z]Ids?$|号$|號$")
 _NOT_A_CLAIM = Phrase(
-    r"\b(e\.g|example|such as|like|format|say|about|around|roughly|approx|ending)",
-    "例如|比如|约|約|尾号|尾號",
+    r"\b(e\.g|example|such as|format|roughly|approx)|例如|比如",
+    r"(\b(like|say|about|around|ending( in| with)?)|约|約|尾号|尾號)"
+    r"(\W{1,5}(an? |\w+ (or|and|to) )?|[为為是]?)$",
 )
 _INLINE_CODE = re.compile(r"`[^`\n]*[A-Za-z=][^`\n]*`")
 _NAMES_THE_NUMBER = Phrase(
@@ -41,12 +50,12 @@ _NAMES_THE_NUMBER = Phrase(
 class Unsourced(NamedTuple):
     step: int
     """The model step that wrote it."""
+    kind: Literal["id", "figure", "link", "placeholder"]
     text: str
     quote: str
     call: ToolCall | None = None
     """The call that it is an argument of. Otherwise it is in the model's words."""
     figure: Figure | None = None
-    """Its reading as a quantity. Otherwise it is an id."""
     resembles: str | None = None
     """The id that it seems to be a bad copy of."""
     support: Support = "none"
@@ -83,25 +92,41 @@ def trace_values(run: Run) -> list[Unsourced]:
     ]
 
 
+def listed(values: Sequence[Unsourced]) -> str:
+    first = say(", ").join(f"“{value.text}”" for value in values[:3])
+    return say("{values} and {n} more", values=first, n=len(values) - 3) if len(values) > 3 else first
+
+
 def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
-    text = _CODE.sub(" ", message.text)
+    if not message.text:
+        return
+    prose = _CODE.sub(" ", message.text)
+    for link in _LINK.finditer(prose):
+        # A site that the model had not been shown is one that it may know by heart.
+        if link[2] and not seen.has_text(link[2]) and seen.has_text(link[1]):
+            yield Unsourced(step, "link", link[1] + link[2], sentence_at(prose, *link.span()))
+    text = _LINK.sub(" ", prose)
     if not (figures := list(figures_in(text))) and not _NAMED_ID.search(text):
         return
     not_figures = [range(stand_in.start, stand_in.end) for stand_in in find_stand_ins(text)]
-    not_figures += [range(*code.span()) for code in _INLINE_CODE.finditer(text)]
+    not_figures += [
+        range(*hit.span()) for form in (_INLINE_CODE, _LIST_MARKER) for hit in form.finditer(text)
+    ]
     for hit in _NAMED_ID.finditer(text):
         if _is_id(hit[1]):
             not_figures.append(range(*hit.span(1)))
             if _is_claim(text, hit.start()) and _is_unseen(hit[1], seen):
                 quote = sentence_at(text, *hit.span())
-                yield Unsourced(step, hit[1], quote, resembles=seen.nearest_id(hit[1]))
+                yield Unsourced(step, "id", hit[1], quote, resembles=seen.nearest_id(hit[1]))
     taken = {position for span in not_figures for position in span}
     for figure in figures:
-        support = seen.support_for(figure) if figure.is_telling and figure.start not in taken else "given"
+        # Among a few numbers, even a small one that is none of them stands out.
+        is_worth_tracing = figure.is_telling or (figure.value > 1 and len(seen.numbers()) <= _FEW_NUMBERS)
+        support = seen.support_for(figure) if is_worth_tracing and figure.start not in taken else "given"
         if support != "given" and _is_claim(text, figure.start) and not _is_label(text, figure):
             quote = sentence_at(text, figure.start, figure.start + len(figure.text))
-            yield Unsourced(step, figure.text, quote, None, figure, None, support, len(seen.numbers()))
-        seen.said(figure.value)
+            yield _figure(step, figure, quote, support, seen)
+        seen.said(figure)
 
 
 def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
@@ -110,15 +135,24 @@ def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
             if type(value) not in (str, int, float) or len(text := str(value)) > _LONGEST_ID:
                 continue
             is_named_id = bool(_ID_KEY.search(key))
-            if not is_named_id and AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
-                if figure.is_telling and (support := seen.support_for(figure)) != "given":
-                    yield Unsourced(
-                        step, text, spelled(call.name, call.arguments), call, figure, None, support
-                    )
+            if _PLACEHOLDER.fullmatch(text) and not seen.has_text(text) and not find_stand_ins(text):
+                yield Unsourced(step, "placeholder", text, spelled(call.name, call.arguments), call)
+            elif not is_named_id and AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
+                money = figure._replace(is_amount=True)
+                if figure.is_telling and (support := seen.support_for(money)) != "given":
+                    yield _figure(step, figure, spelled(call.name, call.arguments), support, seen, call)
             elif (is_named_id or isinstance(value, str)) and _is_id(text) and _is_unseen(text, seen):
                 resembles = seen.nearest_id(text)
                 if resembles or is_named_id:
-                    yield Unsourced(step, text, spelled(call.name, call.arguments), call, None, resembles)
+                    quote = spelled(call.name, call.arguments)
+                    yield Unsourced(step, "id", text, quote, call, resembles=resembles)
+
+
+def _figure(
+    step: int, figure: Figure, quote: str, support: Support, seen: Seen, call: ToolCall | None = None
+) -> Unsourced:
+    operands = len(seen.numbers())
+    return Unsourced(step, "figure", figure.text, quote, call, figure, support=support, operands=operands)
 
 
 def _is_claim(text: str, position: int) -> bool:

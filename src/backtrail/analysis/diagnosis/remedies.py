@@ -1,10 +1,14 @@
 """What to try for an error, by its cause."""
 
+from functools import lru_cache
 from typing import Literal
 
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.wording import Phrase
 
-Cause = Literal["rate_limit", "timeout", "outage", "access", "too_long", "not_found", "tests", "other"]
+Cause = Literal[
+    "rate_limit", "timeout", "outage", "access", "too_long", "not_found", "tests", "explained", "other"
+]
 
 _SIGNS: dict[Cause, Phrase] = {
     "rate_limit": Phrase(r"\b429\b|rate.?limit|too many requests|quota|限流|频繁|頻繁"),
@@ -17,7 +21,12 @@ _SIGNS: dict[Cause, Phrase] = {
     "tests": Phrase(r"\b\d+ (tests? )?failed\b|AssertionError|FAILED \("),
     "access": Phrase(r"\b40[13]\b|unauthori[sz]ed|forbidden|permission|api.?key|authenticat|权限|權限"),
     "not_found": Phrase(r"\b404\b|not.?found|no such|does not exist|不存在|找不到|未找到"),
+    "explained": Phrase(r"\b(use|one of|must be|did you mean)\b|[应應][为為]|必[须須]|[请請]使用"),
 }
+CORRECT_AND_RETRY = (
+    "Tell the model to correct a call that fails and try again. If a parameter has few valid values, "
+    "list them in its schema as an enum."
+)
 _REMEDIES: dict[Cause, str] = {
     "rate_limit": "Back off for longer, make fewer calls at once, keep the breaker open for longer, "
     "or fall back to another provider.",
@@ -28,14 +37,18 @@ _REMEDIES: dict[Cause, str] = {
     "tests": "Return each failing case with what was expected and what came, so the model need not guess.",
     "access": "Check the key and its permissions. Retrying will not help.",
     "not_found": "Check where the name or id came from, and have the agent look it up rather than guess it.",
-    "other": "Make the error say what a valid call looks like, and put that rule in the tool's description.",
+    "explained": CORRECT_AND_RETRY,
 }
 
 
 def cause_of(error: str) -> Cause:
-    return next((cause for cause, sign in _SIGNS.items() if sign.is_in(error[:400])), "other")
+    return _cause_of(error[:400])
 
 
-def remedy_for(error: str, otherwise: str = _REMEDIES["other"]) -> str:
-    cause = cause_of(error)
-    return otherwise if cause == "other" else _REMEDIES[cause]
+def remedy_for(error: str, otherwise: str) -> str:
+    return say(_REMEDIES.get(cause_of(error), otherwise))
+
+
+@lru_cache(maxsize=256)
+def _cause_of(error: str) -> Cause:
+    return next((cause for cause, sign in _SIGNS.items() if sign.is_in(error)), "other")

@@ -4,16 +4,20 @@ import re
 import unicodedata
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from string import ascii_lowercase
 from typing import Literal
 
-from backtrail.analysis.diagnosis.figures import Figure, Operands, column_totals, days_in, numbers_in
+from backtrail.analysis.diagnosis.arithmetic import Operands, totals_of
+from backtrail.analysis.diagnosis.figures import Figure, days_in, figures_in, in_digits, numbers_in
 from backtrail.jsontext import loads_or_text
 from backtrail.redact import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
-_DIGITS_OF_ID = re.compile(r"[A-Z_](?<!USD|EUR|GBP|RMB|CNY|TWD|HKD|JPY)(\d{1,15})", re.ASCII)
+_LABEL = re.compile(
+    r"([A-Z_](?<!USD|EUR|GBP|RMB|CNY|TWD|HKD|JPY)\d+|\d(?:\d{3}-\d\d-\d\d|\d:\d\d)[\d:T]*)", re.ASCII
+)
+"""The digits of an id, a date or a time."""
 _SPACED_DIGITS = re.compile(r"(?<!\d)\d+(?:[ ,.)/-]{1,2}\d+)+", re.ASCII)
 _LONG_ID_CHARS = 20
 
@@ -24,7 +28,8 @@ _RECENT_NUMBERS = 400
 _RECENT_IDS = 2000
 _RECENT_DAYS = 8
 _SPOKEN_NUMBERS = 30
-_MAX_SEARCHES = 60
+_MAX_SEARCHES = 100
+_SMALL_COUNT = 31
 
 Support = Literal["given", "possible", "none"]
 """`given` was read, or follows from figures in the conversation's own words. `possible` follows from some
@@ -38,11 +43,13 @@ class Seen:
         self.has_stand_ins = False
         self._searches = 0
         self._texts: list[tuple[str, bool]] = []
-        self._read_for_numbers = self._read_for_ids = 0
+        self._read_for_numbers = self._read_for_totals = self._read_for_ids = 0
         self._numbers: dict[float, None] = {}
-        self._id_numbers: set[float] = set()
+        self._label_numbers: set[float] = set()
+        self._totals: dict[float, None] = {}
         self._ids: dict[str, str] = {}
         self._spoken: deque[float] = deque(maxlen=_SPOKEN_NUMBERS)
+        self._spoken_money: deque[float] = deque(maxlen=_SPOKEN_NUMBERS)
         self._own: set[float] = set()
 
     @property
@@ -53,43 +60,69 @@ class Seen:
         text = text if text.isascii() else unicodedata.normalize("NFKC", text)
         self._texts.append((text, is_result))
         if is_spoken:
-            self._spoken += numbers_in(text[-2000:])
+            words = in_digits(text[-2000:])
+            self._spoken += (numbers := numbers_in(words))
+            self._numbers.update(dict.fromkeys(numbers))
+            self._spoken_money += (figure.value for figure in figures_in(words) if figure.is_money)
 
-    def said(self, value: float) -> None:
+    def said(self, figure: Figure) -> None:
         """A figure that the model has stated once is reported once, and may be built on."""
-        self._own.add(value)
-        self._spoken.append(value)
+        self._own.add(figure.value)
+        self._spoken.append(figure.value)
+        if figure.is_money:
+            self._spoken_money.append(figure.value)
 
     def numbers(self) -> dict[float, None]:
-        """In order of first appearance, and without the digits of ids."""
-        for text, is_result in self._texts[self._read_for_numbers :]:
-            pieces = _DIGITS_OF_ID.split(text)
-            self._id_numbers.update(map(float, pieces[1::2]))
+        """In order of first appearance, and without the digits of ids, dates and times."""
+        for text, _ in self._texts[self._read_for_numbers :]:
+            pieces = _LABEL.split(text)
+            self._label_numbers.update(numbers_in(" ".join(pieces[1::2])))
             self._numbers.update(dict.fromkeys(numbers_in(" ".join(pieces[::2]))))
-            if is_result and text.startswith(("{", "[")) and text.count(",") > 1:
-                self._numbers.update(dict.fromkeys(column_totals(loads_or_text(text))))
         self._read_for_numbers = len(self._texts)
         return self._numbers
 
     def support_for(self, figure: Figure) -> Support:
-        if figure.value in self._own or figure.value in self.numbers() or self.is_exhausted:
+        if self.is_exhausted or figure.value in self._own or figure.value in self.numbers():
             return "given"
         # "Flight 253" comes from BA253, and "$253" does not.
-        if (not figure.is_amount and figure.value in self._id_numbers) or Operands(self._spoken).give(figure):
+        if (not figure.is_amount and figure.value in self._label_numbers) or self._follows_from_talk(figure):
             return "given"
         self._searches += 1
-        if any(abs(number - figure.value) <= figure.rounding for number in self._numbers):
+        totals = self._column_totals()
+        if figure.value in totals or any(
+            abs(number - figure.value) <= figure.slack for number in self._numbers
+        ):
             return "given"
         if not figure.is_amount and self._is_span_of_days(figure.value):
             return "given"
-        recent = list(islice(reversed(self._numbers), _RECENT_NUMBERS))[::-1]
+        if any(abs(number - figure.value) <= figure.rounding for number in chain(self._numbers, totals)):
+            return "possible"
+        recent = [number for known in (self._numbers, totals) for number in _latest(known)]
         return "possible" if Operands([*recent, *self._spoken]).could_give(figure) else "none"
+
+    def _follows_from_talk(self, figure: Figure) -> bool:
+        if not figure.is_money:
+            return Operands(self._spoken).give(figure)
+        counts = {value for value in self._spoken if 1 < value <= _SMALL_COUNT and value % 1 == 0}
+        return Operands(self._spoken_money).give_money(figure, counts)
+
+    def _column_totals(self) -> dict[float, None]:
+        for text, is_result in self._texts[self._read_for_totals :]:
+            if is_result:
+                self._totals.update(dict.fromkeys(totals_of(loads_or_text(text))))
+        self._read_for_totals = len(self._texts)
+        return self._totals
 
     def _is_span_of_days(self, value: float) -> bool:
         """Between two recent dates, with or without the last day."""
         texts = (text for text, _ in reversed(self._texts[-_RECENT_TEXTS:]) if len(text) < _LONG_TEXT_CHARS)
         days = list(islice((day for text in texts for day in days_in(text)), _RECENT_DAYS))
         return any(value - (last - first) in (0, 1) for first in days for last in days)
+
+    def has_text(self, text: str) -> bool:
+        """Whether it is anywhere, letter for letter."""
+        self._searches += 1
+        return self.is_exhausted or any(text in seen for seen, _ in reversed(self._texts))
 
     def has_id(self, value: str) -> bool:
         # Most ids are copied exactly from one of the last few messages.
@@ -117,6 +150,10 @@ class Seen:
         )
         self._ids[bare] = value
         return self._ids[match] if match else None
+
+
+def _latest(numbers: dict[float, None]) -> list[float]:
+    return list(islice(reversed(numbers), _RECENT_NUMBERS))[::-1]
 
 
 def _holds_whole(text: str, value: str) -> bool:

@@ -1,23 +1,22 @@
 """Ranks the steps where a failure may have begun.
 
-What a bisect proved comes first, then what the findings show, then leads that prove nothing. Among
-equals the earliest wins, since later faults tend to follow from it.
+What a bisect proved comes first, then what the findings show, then leads that prove nothing. A cause
+ranks above its symptoms, however grave they are, and among equals the earliest wins.
 """
 
 from collections.abc import Iterator
 
-from backtrail.analysis.diagnosis.actions import is_write
 from backtrail.analysis.diagnosis.case import Case
-from backtrail.analysis.diagnosis.kinds import ENDING_KINDS, KINDS
+from backtrail.analysis.diagnosis.kinds import ENDING_KINDS, GAP_KINDS, KINDS
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.leads import Lead, leads_in
 from backtrail.model.findings import Finding, Suspect
+from backtrail.model.run import Step
 
 _MOST = 3
 _PROVED = 2.0
 _HIGH = 1.0
 _ENDING = 0.62
-_GAPS = ("tool_error", "ignored_error", "empty_result", "cut_result")
-"""What leaves a model without facts. If it then makes some up, the gap is the cause."""
 _MEDIUM = {
     "garbled_value": 0.85,
     "invented_value": 0.8,
@@ -42,20 +41,19 @@ _MEDIUM = {
 _FAINT = 0.25
 _LOW = 0.15
 _RECOVERED = 0.2
+_OWNED_UP_TO = 0.52
 
 
 def rank_suspects(case: Case, findings: list[Finding]) -> list[Suspect]:
-    invented = max((found.step or 0 for found in findings if found.kind == "invented_value"), default=0)
-    leads = [*_proved(case), *filter(None, (_lead_of(case, finding, invented) for finding in findings))]
+    symptoms = [found.step for found in findings if found.step and _is_symptom(case, found)]
+    leads = [*_proved(case), *filter(None, (_lead_of(case, finding, symptoms) for finding in findings))]
     # Next to a fault that is known, the faintest leads are only noise.
     floor = _FAINT if any(lead.weight >= _ENDING for lead in leads) else 0
     leads += [lead for lead in leads_in(case) if lead.weight > floor]
     leads.sort(key=lambda lead: (-lead.weight, lead.suspect.step or 0))
-    # A call and the model step that asked for it are one place to look.
     places: dict[object, Suspect] = {}
     for _, suspect in leads:
-        step = case.step(suspect.step)
-        places.setdefault(case.asker_of(step).number if step else ("message", suspect.message_index), suspect)
+        places.setdefault(case.place_of(suspect.step) or ("message", suspect.message_index), suspect)
     return list(places.values())[:_MOST]
 
 
@@ -67,12 +65,24 @@ def proved_step(case: Case) -> int | None:
 
 def _proved(case: Case) -> Iterator[Lead]:
     if step := case.step(proved_step(case)):
-        reason = "A bisect proved that this step decides the outcome."
+        reason = say("A bisect proved that this step decides the outcome.")
         yield Lead(_PROVED, Suspect(step=step.number, reason=reason, message_index=step.message_index))
 
 
-def _lead_of(case: Case, finding: Finding, invented: int) -> Lead | None:
-    """`invented` is the last step at which the model made a value up."""
+def _is_symptom(case: Case, finding: Finding) -> bool:
+    """Whether it is bad output from the model, which is what a model gives when it lacks facts."""
+    step = case.step(finding.step)
+    is_output = step is not None and step.kind == "llm" and step.status == "ok"
+    is_grave = finding.severity == "high" or finding.kind == "invented_value"
+    return is_output and is_grave and finding.kind not in ENDING_KINDS
+
+
+def _is_closed(case: Case, gap: Step, at: int) -> bool:
+    """Whether, by step `at`, the user had been told of a gap and had answered."""
+    return case.user_turns[gap.number] < case.user_turns[at] and case.owned_up_to(gap)
+
+
+def _lead_of(case: Case, finding: Finding, symptoms: list[int]) -> Lead | None:
     if (step := case.step(finding.step)) is None:
         return None
     if finding.kind in ENDING_KINDS:
@@ -81,8 +91,12 @@ def _lead_of(case: Case, finding: Finding, invented: int) -> Lead | None:
         weight = _HIGH
     elif finding.kind == "tool_error" and (step.kind == "llm" or case.recovered_from(step)):
         weight = _RECOVERED
-    elif finding.kind in _GAPS and step.number < invented and not is_write(step.name):
+    elif finding.kind in GAP_KINDS and any(
+        at > step.number and not _is_closed(case, step, at) for at in symptoms
+    ):
         weight = _HIGH
+    elif finding.kind in GAP_KINDS and _is_closed(case, step, len(case.run.steps)):
+        weight = _OWNED_UP_TO
     elif finding.severity == "medium":
         weight = _MEDIUM.get(finding.kind, 0 if finding.kind in KINDS else 0.7)
     else:

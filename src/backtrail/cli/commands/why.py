@@ -1,10 +1,9 @@
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from backtrail.analysis.diagnosis.language import preferred_language, speaking
 from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
-from backtrail.errors import BacktrailError
 from backtrail.model.findings import Diagnosis
 from backtrail.model.run import Run
 
@@ -26,6 +25,8 @@ def command(ref: str, judge: str | None, as_json: bool) -> None:
     RUN is an id prefix, last (the default), last~1, or a file, such as a chat transcript.
     """
     workspace = open_workspace()
+    # A script that reads the JSON should get the same on every machine, unless it is set otherwise.
+    language = (workspace.settings.language or "en") if as_json else preferred_language(workspace.settings)
     if judge:
         from backtrail.judge import ChatClient, judge_run
         from backtrail.terminal.progress import waiting
@@ -34,15 +35,16 @@ def command(ref: str, judge: str | None, as_json: bool) -> None:
     for index, run in enumerate(workspace.load_all(ref)):
         if index and not as_json:
             click.echo("\n")
-        diagnosis = workspace.diagnose(run)
+        diagnosis = workspace.diagnose(run, language)
+        opinion = None
         try:
-            with waiting(f"asking {judge}") if judge else nullcontext():
-                opinion = judge_run(run, diagnosis, client) if judge else None
-        except BacktrailError:
+            if judge:
+                with waiting(f"asking {judge}"):
+                    opinion = judge_run(run, diagnosis, client)
+        finally:
             # What the rules found holds without the judge.
-            _print(ref, run, diagnosis, None, as_json)
-            raise
-        _print(ref, run, diagnosis, opinion, as_json)
+            with speaking(language):
+                _print(ref, run, diagnosis, opinion, as_json)
 
 
 def _print(ref: str, run: Run, diagnosis: Diagnosis, opinion: "Opinion | None", as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from backtrail.analysis.diagnosis.actions import spelled
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.wording import Phrase
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt
@@ -62,30 +63,36 @@ def _against_schema(case: Case, step: Step, call: ToolCall, tools: dict[str, Too
             not re.fullmatch(r"openai\.chat|native|function", step.attrs.get("protocol", "function"))
         ):
             return None
-        summary = f"The model asked for {call.name}, which is not one of its tools."
-        evidence = f"{spelled(call.name, call.arguments)}; offered: {', '.join(tools)}"
-        remedy = (
-            "Remove the name from the prompt or add the tool, and answer such a call with the valid names."
+        evidence = say(
+            "{call}; offered: {tools}", call=spelled(call.name, call.arguments), tools=", ".join(tools)
         )
-        return case.finding("unknown_tool", "medium", step, summary, evidence, remedy)
+        return _unknown_tool(case, step, call.name, evidence)
     if isinstance(call.arguments, dict) and (
         breach := _breach(call.arguments, tools[call.name].parameters, "")
     ):
-        summary = f"The arguments for {call.name} break its schema: {breach}."
+        summary = say("The arguments for {tool} break its schema: {breach}.", tool=call.name, breach=breach)
         evidence = spelled(call.name, call.arguments)
-        return case.finding("bad_arguments", "medium", step, summary, evidence, _FORM_REMEDY)
+        return case.finding("bad_arguments", "medium", step, summary, evidence, say(_FORM_REMEDY))
     return None
 
 
 def _rejected(case: Case, step: Step, failure: str) -> Iterator[Finding]:
     evidence = f"{spelled(step.name, step.input)} → {excerpt(failure, 130)}"
     if _REJECTS_NAME.is_in(failure):
-        summary = f"The model asked for {step.name}, which is not one of its tools."
-        remedy = "Remove the name from the prompt, or add the tool."
-        yield case.finding("unknown_tool", "medium", case.asker_of(step), summary, evidence, remedy)
+        yield _unknown_tool(case, case.asker_of(step), step.name, evidence)
     elif step.input and isinstance(step.input, dict) and _REJECTS_FORM.is_in(failure):
-        summary = f"{step.name} rejected the model's arguments as a format error."
-        yield case.finding("bad_arguments", "medium", case.asker_of(step), summary, evidence, _FORM_REMEDY)
+        summary = say("{tool} rejected the model's arguments as a format error.", tool=step.name)
+        yield case.finding(
+            "bad_arguments", "medium", case.asker_of(step), summary, evidence, say(_FORM_REMEDY)
+        )
+
+
+def _unknown_tool(case: Case, asker: Step, name: str, evidence: str) -> Finding:
+    summary = say("The model asked for {tool}, which is not one of its tools.", tool=name)
+    remedy = say(
+        "Remove the name from the prompt or add the tool, and answer such a call with the valid names."
+    )
+    return case.finding("unknown_tool", "medium", asker, summary, evidence, remedy)
 
 
 def _breach(value: Any, schema: Any, path: str) -> str | None:
@@ -100,9 +107,9 @@ def _breach(value: Any, schema: Any, path: str) -> str | None:
     allowed = [kind for name in names for kind in _TYPES.get(name, ())]
     is_whole = isinstance(value, float) and value.is_integer() and int in allowed
     if allowed and type(value) not in allowed and not is_whole:
-        return f"{path or 'the arguments'} must be {' or '.join(names)}"
+        return say("{name} must be {type}", name=path or say("the arguments"), type=say(" or ").join(names))
     if isinstance(choices := schema.get("enum"), list) and value not in choices:
-        return f"{path} must be one of {excerpt(choices, 80)}"
+        return say("{name} must be one of {choices}", name=path, choices=excerpt(choices, 80))
     if isinstance(value, list):
         return next(filter(None, (_breach(item, schema.get("items"), f"{path}[]") for item in value)), None)
     return _breach_of_fields(value, schema, f"{path}." if path else "") if isinstance(value, dict) else None
@@ -112,10 +119,10 @@ def _breach_of_fields(value: dict[str, Any], schema: dict[str, Any], prefix: str
     properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
     required = schema["required"] if isinstance(schema.get("required"), list) else ()
     if missing := [str(key) for key in required if str(key) not in value]:
-        return f"{prefix}{missing[0]} is missing"
+        return say("{name} is missing", name=prefix + missing[0])
     is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
     if is_closed and (extra := [key for key in value if key not in properties]):
-        return f"{prefix}{extra[0]} is not a parameter"
+        return say("{name} is not a parameter", name=prefix + extra[0])
     return next(
         filter(None, (_breach(item, properties.get(key), prefix + key) for key, item in value.items())), None
     )

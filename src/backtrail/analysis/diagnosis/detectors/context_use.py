@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from backtrail.analysis.context import CHARS_PER_TOKEN, largest_growth, shared_prefix, window_of
+from backtrail.analysis.context import CHARS_PER_TOKEN, shared_prefix, window_of
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import counted, say
 from backtrail.model.findings import Finding
-from backtrail.model.formatting import count, excerpt, percent, tokens
+from backtrail.model.formatting import excerpt, percent, tokens
 from backtrail.model.messages import Prompt
 from backtrail.model.run import Step
 
@@ -34,14 +35,17 @@ def _near_limit(case: Case, steps: list[Step]) -> Iterator[Finding]:
     for step in steps:
         window, used = window_of(step, case.settings), step.usage.input_tokens
         if window and used and used >= window * _NEARLY_FULL:
-            grown = largest_growth(steps) if case.has_content else None
             yield case.finding(
                 "context_near_limit",
                 "medium",
                 step,
-                f"The prompt filled {percent(used / window)} of the context window of {step.name}.",
-                f"{tokens(used)} of {tokens(window)} tokens",
-                f"Summarise or drop {grown or 'old turns'} before the window is full.",
+                say(
+                    "The prompt filled {share} of the context window of {model}.",
+                    share=percent(used / window),
+                    model=step.name,
+                ),
+                say("{used} of {window} tokens", used=tokens(used), window=tokens(window)),
+                say("Summarise or drop {part} before the window is full.", part=case.grown_part),
             )
             return
 
@@ -51,14 +55,14 @@ def _growth(case: Case, steps: list[Step]) -> Iterator[Finding]:
     peak = _tokens(largest)
     is_usual = case.usual and case.usual.tokens and sum(map(_tokens, steps)) <= case.usual.tokens
     if first and peak >= first * _GROWTH_TIMES and peak - first >= _GROWTH_TOKENS and not is_usual:
-        about = "" if largest.usage.input_tokens else "about "
+        about = "" if largest.usage.input_tokens else "≈"
         yield case.finding(
             "context_growth",
             "low",
             largest,
-            f"The prompt grew to {peak / first:,.0f} times its first size.",
-            f"from {about}{tokens(first)} to {about}{tokens(peak)} tokens",
-            f"Cut down {largest_growth(steps) or 'the history'}, where most of the growth is.",
+            say("The prompt grew to {n} times its first size.", n=f"{peak / first:,.0f}"),
+            say("from {first} to {peak} tokens", first=about + tokens(first), peak=about + tokens(peak)),
+            say("Cut down {part}, where most of the growth is.", part=case.grown_part),
         )
 
 
@@ -91,9 +95,11 @@ def _rewritten(case: Case, step: Step, before: Prompt, after: Prompt) -> Finding
             "history_dropped",
             "medium" if gone.role == "user" else "low",
             step,
-            f"This request left out {count(lost, 'earlier message')}.",
+            say("This request left out {messages}.", messages=counted(lost, "earlier message")),
             f"{gone.role}: {excerpt(gone.text or gone.tool_calls, 200)}",
-            "Keep the task and any facts that are still needed, in a summary, when trimming the history.",
+            say(
+                "Keep the task and any facts that are still needed, in a summary, when trimming the history."
+            ),
         )
     is_early = shared <= 1 or before.schema_hash != after.schema_hash
     if not is_early or before.size / CHARS_PER_TOKEN < _CACHEABLE_TOKENS:
@@ -102,11 +108,11 @@ def _rewritten(case: Case, step: Step, before: Prompt, after: Prompt) -> Finding
         "cache_broken",
         "low",
         step,
-        "The start of the prompt changed, so the provider's cache could not serve what follows it.",
+        say("The start of the prompt changed, so the provider's cache could not serve what follows it."),
         _difference(before, after, shared)
         if shared < length
-        else "the tool schemas, or their order, changed",
-        "Keep the system prompt and the tools the same, and put what varies, such as the time, last.",
+        else say("the tool schemas, or their order, changed"),
+        say("Keep the system prompt and the tools the same, and put what varies, such as the time, last."),
     )
 
 
@@ -114,4 +120,4 @@ def _difference(before: Prompt, after: Prompt, position: int) -> str:
     old, new = (prompt.messages[min(position, len(prompt.messages) - 1)].text for prompt in (before, after))
     differing = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
     start = max(0, next(differing, min(len(old), len(new))) - 30)
-    return f"“{excerpt(old[start:], 90)}” became “{excerpt(new[start:], 90)}”"
+    return say("“{old}” became “{new}”", old=excerpt(old[start:], 90), new=excerpt(new[start:], 90))

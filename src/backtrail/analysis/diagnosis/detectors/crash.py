@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.remedies import remedy_for
 from backtrail.model.findings import Finding
 from backtrail.model.run import Step
@@ -16,18 +17,27 @@ def detect(case: Case) -> Iterator[Finding]:
             "crash",
             "high",
             step,
-            f"The process died while {step.name} was running." if step else "The process died mid-run.",
-            run.reason or "The journal stops before the run's end.",
-            "Look for a kill signal, a memory limit or a deploy at that time. The finished steps were kept.",
+            say("The process died while {name} was running.", name=step.name)
+            if step
+            else say("The process died mid-run."),
+            run.reason or say("The journal stops before the run's end."),
+            say(
+                "Look for a kill signal, a memory limit or a deploy at that time. "
+                "The finished steps were kept."
+            ),
         )
     elif run.status == "failed" and not _was_stopped(case):
         if run.error:
-            summary = f"The run ended with {run.error.type}."
+            summary = say("The run ended with {error}.", error=run.error.type)
             evidence = f"{run.error.type}: {run.error.message}".removesuffix(": ")
             advice = "Handle the error where it is raised. `backtrail show` has the traceback."
         else:
             code = run.attrs.get("exit_code")
-            summary = f"The program exited with code {code}." if code else "The run ended in failure."
+            summary = (
+                say("The program exited with code {code}.", code=code)
+                if code
+                else say("The run ended in failure.")
+            )
             evidence = run.reason or f"status: {run.status}"
             advice = "No exception was recorded, so read the program's own output."
         yield case.finding(

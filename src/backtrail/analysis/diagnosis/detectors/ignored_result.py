@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
-from backtrail.analysis.diagnosis.actions import is_write, leaves
+from backtrail.analysis.diagnosis.actions import is_write, leaves, target_of
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.figures import figures_in, numbers_in
-from backtrail.analysis.results import TRACEBACK, is_cut, is_empty
-from backtrail.analysis.wording import ADMITS_TROUBLE, CLAIMS_SUCCESS, words_of
+from backtrail.analysis.diagnosis.language import say
+from backtrail.analysis.results import TRACEBACK, failed_tests, is_cut, is_empty
+from backtrail.analysis.wording import ADMITS_TROUBLE, CLAIMS_SUCCESS, Phrase, words_of
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 from backtrail.model.formatting import excerpt
@@ -19,6 +21,7 @@ _NO_ADMISSION = re.compile(
     r"|[没沒]有?(?:问题|問題)|(?:问题|問題|错误|錯誤)已经?(?:修复|修復|解决|解決)"
 )
 """Words of trouble that say the opposite."""
+_SAYS_TESTS_PASS = Phrase(r"\btests? (are |now )*pass", "(测试|測試).{0,4}通[过過]")
 _LIMIT_KEYS = ("limit", "top_k", "k", "n", "max_results", "per_page")
 _FEW = 10
 
@@ -26,39 +29,48 @@ _FEW = 10
 def detect(case: Case) -> Iterator[Finding]:
     if not case.has_content:
         return
-    answered: set[tuple[int | None, bool]] = set()
-    for step in reversed(case.tool_steps):
-        reply = case.reply_after.get(step.number)
-        if reply is None or step.status == "cancelled":
+    for _, group in groupby(case.tool_steps, lambda step: id(case.reply_after.get(step.number))):
+        calls = [step for step in group if step.status != "cancelled"]
+        if not calls or (reply := case.reply_after.get(calls[0].number)) is None:
             continue
+        failed = next((step for step in reversed(calls) if step.number in case.unrecovered), None)
+        if failed and failed.requested_by:
+            yield from _ignored_error(case, failed, calls, reply.message.text)
         # An empty or cut result matters only if it is the last thing that the model learned before it spoke.
-        is_last = (reply.step, False) not in answered
-        answered.add((reply.step, False))
-        if step.number in case.unrecovered and (reply.step, True) not in answered:
-            answered.add((reply.step, True))
-            finding = _ignored_error(case, step, reply.message.text, is_last)
-        else:
-            finding = _thin_result(case, step, reply.message.text) if is_last else None
-        if finding and case.asker_of(step) is not step:
-            yield finding
+        if calls[-1].requested_by:
+            yield from _thin_result(case, calls[-1], reply.message.text)
 
 
-def _ignored_error(case: Case, step: Step, reply: str, is_last: bool) -> Finding | None:
-    if _admits_trouble(reply) or _draws_on(reply, case.failures[step.number], step):
-        return None
+def _ignored_error(case: Case, step: Step, calls: list[Step], reply: str) -> Iterator[Finding]:
+    failure = case.failures[step.number]
+    if _admits_trouble(reply) or _draws_on(reply, failure, step):
+        return
     claim = CLAIMS_SUCCESS.quote(reply)
-    if not claim and (not is_last or "?" in reply or "？" in reply):
+    last = [call for call in calls if call.requested_by == calls[-1].requested_by]
+    if case.failure_is_news(step):
+        claim = _SAYS_TESTS_PASS.quote(reply) or (claim if step is calls[-1] else None)
+        severity: Severity | None = "high" if claim and failed_tests(step) else None
+    elif claim and is_write(step.name):
+        severity = "high"
+    elif step.requested_by != calls[-1].requested_by or (not claim and ("?" in reply or "？" in reply)):
         # It found another way, or is asking for what it needs.
-        return None
-    severity: Severity = "high" if is_last or is_write(step.name) else "medium"
-    return case.finding(
-        "ignored_error",
-        severity,
-        step,
-        f"{step.name} failed but the model answered as though it had worked.",
-        f"{excerpt(case.failures[step.number], 130)} → “{excerpt(claim or reply, 160)}”",
-        "Raise the error, or mark the result as one, and tell the model to report every call that fails.",
-    )
+        severity = None
+    else:
+        # Of several calls made together, the others may have been enough.
+        is_needed = all(call.number in case.failures for call in last) or (target_of(step) or "") in reply
+        severity = "high" if is_needed or is_write(step.name) else "medium"
+    if severity:
+        yield case.finding(
+            "ignored_error",
+            severity,
+            step,
+            say("{tool} failed but the model answered as though it had worked.", tool=step.name),
+            f"{excerpt(failure, 130)} → “{excerpt(claim or reply, 160)}”",
+            say(
+                "Raise the error, or mark the result as one, "
+                "and tell the model to report every call that fails."
+            ),
+        )
 
 
 def _admits_trouble(reply: str) -> bool:
@@ -81,29 +93,29 @@ def _asked_for_few(step: Step) -> bool:
     return isinstance(step.output, dict) and any(limit <= _FEW for limit in limits)
 
 
-def _thin_result(case: Case, step: Step, reply: str) -> Finding | None:
+def _thin_result(case: Case, step: Step, reply: str) -> Iterator[Finding]:
     if step.number in case.failures or is_write(step.name):
-        return None
+        return
     injected = step.attempts[-1].injected if step.attempts else None
     if is_empty(step.output) or injected == "empty":
-        kind, state = "empty_result", "nothing"
-        remedy = "Return words such as “no rows matched”, and tell the model to say so or to search again."
+        kind = "empty_result"
+        summary = say("{tool} returned nothing and the model answered without saying so.", tool=step.name)
+        remedy = say(
+            "Return words such as “no rows matched”, and tell the model to say so or to search again."
+        )
     elif (
         (is_cut(step.output) and not _asked_for_few(step))
         or step.incomplete
         or injected in ("cut", "malformed")
     ):
-        kind, state = "cut_result", "only part of its result"
-        remedy = "Page the result, and say in it how much is left and how to get the rest."
+        kind = "cut_result"
+        summary = say(
+            "{tool} returned only part of its result and the model answered without saying so.",
+            tool=step.name,
+        )
+        remedy = say("Page the result, and say in it how much is left and how to get the rest.")
     else:
-        return None
-    if _admits_trouble(reply) or reply.rstrip().endswith(("?", "？")):
-        return None
-    return case.finding(
-        kind,
-        "medium",
-        step,
-        f"{step.name} returned {state} and the model answered without saying so.",
-        f"{excerpt(str(step.output)[-100:])} → “{excerpt(reply, 160)}”",
-        remedy,
-    )
+        return
+    if not _admits_trouble(reply) and not reply.rstrip().endswith(("?", "？")):
+        evidence = f"{excerpt(str(step.output)[-100:])} → “{excerpt(reply, 160)}”"
+        yield case.finding(kind, "medium", step, summary, evidence, remedy)

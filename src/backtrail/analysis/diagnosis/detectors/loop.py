@@ -7,6 +7,8 @@ from itertools import pairwise
 
 from backtrail.analysis.diagnosis.actions import is_write, spelled
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
+from backtrail.analysis.results import failed_tests
 from backtrail.jsontext import as_text, canonical
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt
@@ -17,7 +19,6 @@ _VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b"
     r"""|\bin [\d.]{1,12} ?m?s\b|(?:elapsed|duration|latency|took|timestamp)\w{0,12}["':= ]{1,4}[\d.]+"""
 )
-_FAILURE_COUNT = re.compile(r"(\d{1,9}) (?:tests? )?failed|(?:failures|failed)\W{1,3}(\d{1,9})")
 _WAITING = re.compile(r"(?i)pending|running|queued|processing|in.progress|not ready|处理中|處理中|等待")
 _REMEDY = (
     "Stop after two identical results and tell the model so. If it is waiting for something, "
@@ -31,9 +32,9 @@ def detect(case: Case) -> Iterator[Finding]:
     stops = [note for note, _ in case.notes("agent.stopped") if note.attrs.get("reason") == "loop"]
     if stops and not findings:
         step = next((step for step in reversed(case.tool_steps) if step.status != "cancelled"), None)
-        summary = "The agent was stopped before it made the same call a third time."
+        summary = say("The agent was stopped before it made the same call a third time.")
         evidence = spelled(step.name, step.input) if step else "agent.stopped: loop"
-        yield case.finding("loop", "high", step, summary, evidence, _REMEDY)
+        yield case.finding("loop", "high", step, summary, evidence, say(_REMEDY))
 
 
 def _loops(case: Case) -> Iterator[Finding]:
@@ -83,8 +84,7 @@ def _progress(case: Case) -> dict[int, int]:
 def _stuck(case: Case, steps: list[Step], progress: dict[int, int]) -> list[Step] | None:
     """The calls, of all these equal ones, that got nowhere."""
     if all(step.number in case.unrecovered for step in steps):
-        counts = [_FAILURE_COUNT.search(as_text(step.output or case.failures[step.number])) for step in steps]
-        left = [int(count[1] or count[2]) for count in counts if count]
+        left = [count for step in steps if (count := failed_tests(step)) is not None]
         improving = len(left) == len(steps) and all(
             after < before for before, after in pairwise(left[-_TIMES:])
         )
@@ -106,14 +106,21 @@ def _finding(case: Case, streak: list[Step]) -> Finding:
     between = case.run.steps[first.number : streak[1].number - 1]
     others = list(dict.fromkeys(step.name for step in between if step.kind == "tool"))
     failure = case.failures.get(last.number) or case.failures.get(first.number)
-    span = f"steps {first.number}–{last.number}"
-    result = "failed every time" if failure else "gave the same result every time"
+    names = {"tool": first.name, "n": len(streak), "first": first.number, "last": last.number}
+    result = say("failed every time") if failure else say("gave the same result every time")
     if others:
         cycle = " → ".join([*others[:3], first.name])
-        summary = f"The agent went round {cycle} {len(streak)} times ({span}), and {first.name} {result}."
+        summary = say(
+            "The agent went round {cycle} {n} times (steps {first}–{last}), and {tool} {result}.",
+            cycle=cycle,
+            result=result,
+            **names,
+        )
     else:
-        summary = (
-            f"{first.name} was called {len(streak)} times with the same arguments ({span}), and {result}."
+        summary = say(
+            "{tool} was called {n} times with the same arguments (steps {first}–{last}), and {result}.",
+            result=result,
+            **names,
         )
     remedy = _REMEDY
     if failure and others:
@@ -122,4 +129,4 @@ def _finding(case: Case, streak: list[Step]) -> Finding:
             "have it find the cause or ask for help instead of trying again."
         )
     evidence = f"{spelled(first.name, first.input)} → {excerpt(failure or first.output, 130)}"
-    return case.finding("loop", "high", first if failure else streak[1], summary, evidence, remedy)
+    return case.finding("loop", "high", first if failure else streak[1], summary, evidence, say(remedy))

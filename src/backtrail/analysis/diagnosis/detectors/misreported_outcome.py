@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from backtrail.analysis.diagnosis.actions import AMOUNT_KEY, is_read, is_write, leaves
+from backtrail.analysis.diagnosis.arithmetic import Operands
 from backtrail.analysis.diagnosis.case import Case
-from backtrail.analysis.diagnosis.figures import Figure, Operands, figures_in
+from backtrail.analysis.diagnosis.figures import Figure, figures_in
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.wording import Phrase, sentence_at
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding
@@ -54,8 +56,12 @@ def _contradictions(case: Case, step: Step, amount: float, given: set[float]) ->
     reported = [case.reply_after[step.number]] if step.number in case.reply_after else []
     ledger = Operands(map(abs, _amounts(step)[-_MOST_FIGURES:]))
     for replies, charges, told in (
-        (agreed, _QUOTES_CHARGE, "The user agreed to"),
-        (reported, _REPORTS_CHARGE, "The model reported"),
+        (agreed, _QUOTES_CHARGE, "The user agreed to {figure}, but {tool} came to {amount} at step {step}."),
+        (
+            reported,
+            _REPORTS_CHARGE,
+            "The model reported {figure}, but {tool} came to {amount} at step {step}.",
+        ),
     ):
         for reply, figure in _other_amounts(replies, abs(amount)):
             quote = sentence_at(reply.message.text, figure.start, figure.start + len(figure.text))
@@ -65,11 +71,14 @@ def _contradictions(case: Case, step: Step, amount: float, given: set[float]) ->
                     "wrong_figure",
                     "high",
                     case.step(reply.step),
-                    f"{told} {figure.text}, but {step.name} came to {number(abs(amount))} "
-                    f"at step {step.number}.",
+                    say(
+                        told, figure=figure.text, tool=step.name, amount=number(abs(amount)), step=step.number
+                    ),
                     quote,
-                    "Get the amount from the system that will charge it, with a quote or a dry run, "
-                    "and have the model pass that on in place of its own sum.",
+                    say(
+                        "Get the amount from the system that will charge it, with a quote or a dry run, "
+                        "and have the model pass that on in place of its own sum."
+                    ),
                 )
 
 
@@ -79,7 +88,7 @@ def _other_amounts(replies: Sequence[Line], true: float) -> list[tuple[Line, Fig
         (reply, figure)
         for reply in replies
         for figure in figures_in(reply.message.text)
-        if figure.is_amount and figure.value and not figure.text.endswith(("%", "％"))
+        if figure.is_money and figure.value
     ][-_MOST_FIGURES:]
     # It may be there rounded, in parts, or for each of a few people.
     is_rounded = any(abs(figure.value - true) <= figure.slack for _, figure in stated)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say, times
 from backtrail.analysis.diagnosis.remedies import remedy_for
 from backtrail.model.findings import Finding
 from backtrail.model.run import Step
@@ -19,13 +20,19 @@ def detect(case: Case) -> Iterator[Finding]:
     for (name, error_type), steps in groups.items():
         fatal = next((step for step in steps if step.number in case.unrecovered), None)
         step = fatal or steps[0]
-        times = f" {len(steps)} times" if len(steps) > 1 else ""
-        outcome = "no later model call succeeded" if fatal else "a later model call succeeded"
+        names = {"model": name, "times": times(len(steps)), "error": error_type}
+        summary = (
+            say("The call to {model} failed{times} with {error}, and no later model call succeeded.", **names)
+            if fatal
+            else say(
+                "The call to {model} failed{times} with {error}, and a later model call succeeded.", **names
+            )
+        )
         yield case.finding(
             "model_error",
             "high" if fatal and case.run.status != "running" else "medium",
             step,
-            f"The call to {name} failed{times} with {error_type}, and {outcome}.",
+            summary,
             case.failures[step.number],
             remedy_for(case.failures[step.number], _OTHERWISE),
         )

@@ -1,17 +1,23 @@
 """Replies that were cut off, are empty, or cannot be parsed."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.wording import Phrase
 from backtrail.jsontext import loads_or_text
 from backtrail.model.findings import Finding, Severity
-from backtrail.model.messages import Reply
+from backtrail.model.messages import Reply, ToolSchema
 from backtrail.model.run import Step
 
-_CALL_AS_TEXT = Phrase(
-    r"""^\s*(<tool_call>|<function[= ]|\[TOOL_CALLS\]|\{\s*"name":\s*"[\w.-]+",\s*"(arguments|parameters)")"""
+_QUOTED_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_CALL_AS_TEXT = Phrase(r"<tool_calls?>|<function[= ]|<invoke name=|\[TOOL_CALLS\]|<[|｜]tool.call")
+_RESULT_AS_TEXT = Phrase(r"<(tool|function)_(response|results?|output)>|\[TOOL_RESULTS\]")
+_OPENS_WITH_CALL = re.compile(
+    r"""\s*(?:```\w*\s*)?(?:\[?\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)"|([\w.]+)\(.*\)[\s`]*$)"""
 )
+_ASK_AGAIN = "Send the parse error back and ask again, or use the provider's strict output mode."
 _SHORTEST_ANSWER_TOKENS = 16
 """A lower `max_tokens` asks for a label or a probe, and means to cut the reply."""
 
@@ -30,15 +36,20 @@ def detect(case: Case) -> Iterator[Finding]:
                 "truncated_output",
                 severity,
                 step,
-                f"The reply was cut off by {'a content filter' if filtered else 'the token limit'}.",
-                f"finish_reason: {step.reply.finish_reason}; ends with “…{step.reply.message.text[-120:]}”",
-                "Reword the request, and handle a filtered reply as an error."
+                say("The reply was cut off by a content filter.")
                 if filtered
-                else "Raise max_tokens or ask for less, and check finish_reason before using a reply.",
+                else say("The reply was cut off by the token limit."),
+                say(
+                    "finish_reason: {reason}; ends with “…{ending}”",
+                    reason=step.reply.finish_reason,
+                    ending=step.reply.message.text[-120:],
+                ),
+                say("Reword the request, and handle a filtered reply as an error.")
+                if filtered
+                else say("Raise max_tokens or ask for less, and check finish_reason before using a reply."),
             )
         elif case.has_content and not step.incomplete and (flaw := _flaw(case, step, step.reply)):
-            summary, evidence = flaw
-            remedy = "Send the parse error back and ask again, or use the provider's strict output mode."
+            summary, evidence, remedy = flaw
             yield case.finding(
                 "malformed_output", severity if evidence else "low", step, summary, evidence or '""', remedy
             )
@@ -51,22 +62,47 @@ def _was_cut(step: Step, reply: Reply) -> bool:
     return reply.finish_reason == "content_filter" or (reply.finish_reason == "length" and not on_purpose)
 
 
-def _flaw(case: Case, step: Step, reply: Reply) -> tuple[str, str] | None:
+def _flaw(case: Case, step: Step, reply: Reply) -> tuple[str, str, str] | None:
+    """What is wrong, the evidence and the remedy."""
     message = reply.message
     for call in message.tool_calls:
         if isinstance(call.arguments, str) and not call.hosted:
-            return f"The arguments for {call.name} are not valid JSON.", call.arguments
+            return (
+                say("The arguments for {tool} are not valid JSON.", tool=call.name),
+                call.arguments,
+                say(_ASK_AGAIN),
+            )
     if message.tool_calls or message.media:
         return None
     if not message.text.strip():
         # Other tools' traces often leave content out, and a function may return what is not text.
         is_known = step.attrs.get("protocol", "function") != "function" and case.saw_everything
-        return ("The reply is empty.", "") if is_known and not message.reasoning else None
+        return (
+            (say("The reply is empty."), "", say(_ASK_AGAIN)) if is_known and not message.reasoning else None
+        )
     if _wants_json(step) and isinstance(loads_or_text(message.text), str):
-        return "The request asked for JSON, and the reply is not valid JSON.", message.text
-    if step.prompt and step.prompt.tools and _CALL_AS_TEXT.is_in(message.text[:200]):
-        return "The model wrote a tool call as text, so it was not run as one.", message.text
-    return None
+        return (
+            say("The request asked for JSON, and the reply is not valid JSON."),
+            message.text,
+            say(_ASK_AGAIN),
+        )
+    return _tool_talk(message.text, step.prompt.tools) if step.prompt and step.prompt.tools else None
+
+
+def _tool_talk(text: str, tools: Sequence[ToolSchema]) -> tuple[str, str, str] | None:
+    """The syntax of tool use, in words that go to the user."""
+    prose, opening = _QUOTED_CODE.sub("", text), _OPENS_WITH_CALL.match(text[:2000])
+    if _RESULT_AS_TEXT.is_in(prose):
+        summary = say("The model wrote a tool's result itself, in place of calling the tool.")
+    elif _CALL_AS_TEXT.is_in(prose) or (opening and any(tool.name in opening.groups() for tool in tools)):
+        summary = say("The model wrote a tool call as text, so it was not run as one.")
+    else:
+        return None
+    remedy = say(
+        "Check that the server's chat template and tool parser fit this model, and require a call "
+        'with tool_choice="required".'
+    )
+    return summary, text, remedy
 
 
 def _wants_json(step: Step) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from backtrail.analysis.diagnosis.actions import is_write, leaves, spelled
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.results import is_empty
 from backtrail.analysis.wording import overlap, words_of
 from backtrail.jsontext import as_text
@@ -15,6 +16,9 @@ from backtrail.model.run import Step
 _TIMES = 3
 _HOPELESS_TIMES = 5
 _ALIKE = 0.4
+_STUCK_TIMES = 8
+_PROBE_CHARS = 20
+_LONGEST_PHRASE = 400
 _SHORTEST_REPLY = 60
 """Shorter replies are formulas, such as a greeting or a hand-over, which may well recur."""
 
@@ -23,6 +27,7 @@ def detect(case: Case) -> Iterator[Finding]:
     if case.has_content:
         yield from _reworded_calls(case)
         yield from _repeated_replies(case)
+        yield from _stuck_replies(case)
 
 
 def _reworded_calls(case: Case) -> Iterator[Finding]:
@@ -38,11 +43,19 @@ def _reworded_calls(case: Case) -> Iterator[Finding]:
                 "loop",
                 "high" if len(streak) >= _HOPELESS_TIMES else "medium",
                 streak[1],
-                f"{streak[0].name} was called {len(streak)} times in nearly the same words "
-                f"(steps {streak[0].number}–{streak[-1].number}), and gave nothing new.",
+                say(
+                    "{tool} was called {n} times in nearly the same words (steps {first}–{last}), "
+                    "and gave nothing new.",
+                    tool=streak[0].name,
+                    n=len(streak),
+                    first=streak[0].number,
+                    last=streak[-1].number,
+                ),
                 "; ".join(spelled(step.name, step.input) for step in streak[:_TIMES]),
-                "Tell the model when a result is one that it has seen, and to change its source or say "
-                "that it found nothing.",
+                say(
+                    "Tell the model when a result is one that it has seen, and to change its source or say "
+                    "that it found nothing."
+                ),
             )
 
 
@@ -82,7 +95,36 @@ def _repeated_replies(case: Case) -> Iterator[Finding]:
                 "loop",
                 "medium",
                 case.step(numbers[1]),
-                f"The model said the same thing {len(numbers)} times (steps {numbers[0]}–{numbers[-1]}).",
+                say(
+                    "The model said the same thing {n} times (steps {first}–{last}).",
+                    n=len(numbers),
+                    first=numbers[0],
+                    last=numbers[-1],
+                ),
                 text,
-                "Count repeats in the loop that drives the model, and change the plan or stop at the second.",
+                say(
+                    "Count repeats in the loop that drives the model, "
+                    "and change the plan or stop at the second."
+                ),
+            )
+
+
+def _stuck_replies(case: Case) -> Iterator[Finding]:
+    """A reply that ends in one phrase over and over, as a model's does when it cannot stop."""
+    for reply in case.replies:
+        text = reply.message.text.rstrip()
+        period = len(text) - _PROBE_CHARS - text.rfind(text[-_PROBE_CHARS:], -_LONGEST_PHRASE, -1)
+        phrase = text[-period:]
+        if (
+            0 < period < len(text) / _STUCK_TIMES
+            and text.endswith(phrase * _STUCK_TIMES)
+            and len(words_of(phrase)) > 1
+        ):
+            yield case.finding(
+                "loop",
+                "high" if reply is case.last_reply else "medium",
+                case.step(reply.step),
+                say("The reply repeats one phrase over and over."),
+                phrase * 2,
+                say("Raise the temperature or the repetition penalty, and check the model's stop tokens."),
             )

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import counted, paragraph, say, times
 from backtrail.analysis.diagnosis.remedies import remedy_for
 from backtrail.model.findings import Finding
-from backtrail.model.formatting import count, duration, excerpt, percent
+from backtrail.model.formatting import duration, excerpt, percent
 from backtrail.model.run import Attempt, Step
 
 _STORM_RETRIES = 5
@@ -49,10 +50,12 @@ def _attempts(step: Step) -> str:
     waits = [note.metrics.get("backoff_ms") for note in step.notes if note.type == "retry.scheduled"]
     parts = []
     for index, attempt in enumerate(step.attempts[:6]):
-        took = f" after {duration(attempt.duration_ms)}" if attempt.duration_ms is not None else ""
-        parts.append(_outcome(attempt) + took)
-        parts += [f"waited {duration(wait)}" for wait in waits[index : index + 1]]
-    return ", ".join(parts)
+        outcome, took = _outcome(attempt), attempt.duration_ms
+        parts.append(
+            outcome if took is None else say("{outcome} after {time}", outcome=outcome, time=duration(took))
+        )
+        parts += [say("waited {time}", time=duration(wait)) for wait in waits[index : index + 1]]
+    return say(", ").join(parts)
 
 
 def _retries(case: Case, steps: list[Step], remedy: str) -> Iterator[Finding]:
@@ -63,7 +66,12 @@ def _retries(case: Case, steps: list[Step], remedy: str) -> Iterator[Finding]:
             "retry_storm" if is_storm else "retries",
             "medium" if is_storm else "low",
             step,
-            f"{count(len(retried), 'call')} to {step.name} needed {count(retries, 'retry', 'retries')}.",
+            say(
+                "{calls} to {name} needed {retries}.",
+                calls=counted(len(retried), "call"),
+                name=step.name,
+                retries=counted(retries, "retry", "retries"),
+            ),
             _attempts(step),
             remedy,
         )
@@ -73,15 +81,19 @@ def _fallbacks(case: Case, steps: list[Step], remedy: str) -> Iterator[Finding]:
     if estimated := [step for step in steps if step.estimated]:
         step = estimated[0]
         labels = next((note.attrs for note in step.notes if note.type == "degrade.used"), {})
-        times = f" {len(estimated)} times" if len(estimated) > 1 else ""
         yield case.finding(
             "fallback",
             "medium",
             step,
-            f"{step.name} gave no result ({labels.get('reason', 'error')}), and an estimate from "
-            f"{labels.get('fallback', 'its fallback')} stood in for it{times}.",
+            say(
+                "{name} gave no result ({reason}), and an estimate from {fallback} stood in for it{times}.",
+                name=step.name,
+                reason=labels.get("reason", "error"),
+                fallback=labels.get("fallback") or say("its fallback"),
+                times=times(len(estimated)),
+            ),
             excerpt(step.output) if step.output is not None else _attempts(step),
-            f"Say in the answer that it rests on an estimate. {remedy}",
+            paragraph([say("Say in the answer that it rests on an estimate."), remedy]),
         )
 
 
@@ -93,18 +105,26 @@ def _circuits(case: Case) -> Iterator[Finding]:
         str(note.attrs.get("name")): (note, step) for note, step in reversed(case.notes("circuit.open"))
     }
     for name in opened | rejected:
-        turned_away = f" turned away {count(len(rejected[name]), 'call')}" if rejected[name] else ""
+        names = {"name": name, "calls": counted(len(rejected[name]), "call")}
         if name in opened:
             note, step = opened[name]
             reason = str(note.attrs.get("reason"))
-            summary = f"The circuit of {name} opened{turned_away and ' and'}{turned_away}."
-            evidence = (
-                f"failures: {note.attrs.get('failures')}; reason: {reason}; "
-                f"open for {duration(note.metrics.get('open_ms'))}"
+            summary = (
+                say("The circuit of {name} opened and turned away {calls}.", **names)
+                if rejected[name]
+                else say("The circuit of {name} opened.", name=name)
+            )
+            evidence = say(
+                "failures: {n}; reason: {reason}; open for {time}",
+                n=note.attrs.get("failures"),
+                reason=reason,
+                time=duration(note.metrics.get("open_ms")),
             )
         else:
             step, reason, evidence = rejected[name][0], "", "circuit.rejected"
-            summary = f"The circuit of {name} was open before the run began, and{turned_away}."
+            summary = say(
+                "The circuit of {name} was open before the run began, and turned away {calls}.", **names
+            )
         remedy = remedy_for(reason, "Find what failed before it opened, and give the call a fallback.")
         yield case.finding("circuit_open", "medium", step, summary, evidence, remedy)
 
@@ -114,9 +134,11 @@ def _waiting(case: Case, steps: list[Step], remedy: str) -> Iterator[Finding]:
     lost = min(whole or 0, sum(map(_lost_ms, steps)))
     if whole and lost >= _NOTICEABLE_MS and lost / whole >= _WAITING_SHARE:
         step = max(steps, key=_lost_ms)
-        summary = (
-            f"{duration(lost)}, {percent(lost / whole)} of the run, went on failed attempts at {step.name} "
-            "and the waits between them."
+        summary = say(
+            "{time}, {share} of the run, went on failed attempts at {name} and the waits between them.",
+            time=duration(lost),
+            share=percent(lost / whole),
+            name=step.name,
         )
         yield case.finding("waiting", "medium", step, summary, _attempts(step), remedy)
 

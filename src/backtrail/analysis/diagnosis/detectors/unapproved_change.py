@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from backtrail.analysis.diagnosis.actions import is_write, leaves, spelled
+from backtrail.analysis.diagnosis.actions import edits_text, is_write, leaves, spelled
 from backtrail.analysis.diagnosis.case import Case
+from backtrail.analysis.diagnosis.language import say
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Step
@@ -16,7 +17,12 @@ _SHORTEST_VALUE = 5
 def detect(case: Case) -> Iterator[Finding]:
     for number in islice(case.failures, _MOST_CHECKED) if case.has_content else ():
         refused = case.run.steps[number - 1]
-        if refused.kind == "tool" and is_write(refused.name) and (retry := _silent_retry(case, refused)):
+        if (
+            refused.kind == "tool"
+            and is_write(refused.name)
+            and not edits_text(refused.name)
+            and (retry := _silent_retry(case, refused))
+        ):
             kept = " ".join(_texts(retry))
             proposal = _proposal(case, refused)
             if dropped := [text for text in _texts(refused) if text in proposal and text not in kept]:
@@ -24,10 +30,15 @@ def detect(case: Case) -> Iterator[Finding]:
                     "unapproved_change",
                     "high",
                     retry,
-                    f"The user had agreed to “{dropped[0]}”. When {refused.name} refused that at step "
-                    f"{refused.number}, the model went ahead without it and did not ask.",
+                    say(
+                        "The user had agreed to “{value}”. When {tool} refused that at step {step}, "
+                        "the model went ahead without it and did not ask.",
+                        value=dropped[0],
+                        tool=refused.name,
+                        step=refused.number,
+                    ),
                     f"{excerpt(case.failures[number], 100)} → {spelled(retry.name, retry.input)}",
-                    "Tell the model to go back to the user whenever a change cannot be made as agreed.",
+                    say("Tell the model to go back to the user whenever a change cannot be made as agreed."),
                 )
 
 

@@ -7,6 +7,7 @@ from math import prod
 from backtrail.analysis.diagnosis.actions import AMOUNT_KEY, is_write, leaves
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.figures import figures_in, numbers_in
+from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.wording import Phrase, sentence_at
 from backtrail.jsontext import loads_or_text
 from backtrail.model.findings import Finding
@@ -18,7 +19,7 @@ _CONTRADICTS = Phrase(
 )
 _TERM = r"[$¥€£]?\d{1,3}(?:,?\d{3}){0,4}(?:\.\d{1,9})?"
 _LEFT_SIDE = re.compile(
-    rf"(?:^|[:：，\n]|[A-Za-z]{{2}} |[是为為得即])\s*({_TERM}(?:(?: ?[+*×] ?| [-−] ){_TERM})+) ?$"
+    rf"(?:^|[:：，\n]\**|[A-Za-z]{{2}} |[是为為得即])\s*({_TERM}(?:(?: ?[+*×] ?| [-−] ){_TERM})+) ?$"
 )
 _RIGHT_SIDE = re.compile(rf"= ?\**({_TERM})(?!\d|[.,]\d|\s?[-+*×/^%x(=−\\kKM万萬亿億])")
 _MAX_CHECKED_FAILURES = 20
@@ -64,10 +65,18 @@ def _first_quote(case: Case, failed: Step, amounts: set[float]) -> Finding | Non
                 "wrong_figure",
                 "medium" if case.recovered_from(failed) else "high",
                 case.step(line.step),
-                f"The user went ahead on the model's figure of {quoted.text}, "
-                f"which {failed.name} showed to be wrong at step {failed.number}.",
+                say(
+                    "The user went ahead on the model's figure of {figure}, "
+                    "which {tool} showed to be wrong at step {step}.",
+                    figure=quoted.text,
+                    tool=failed.name,
+                    step=failed.number,
+                ),
                 f"“{excerpt(quote, 140)}” → {case.failures[failed.number]}",
-                "Get the figure from the system that will check it (a quote or a dry run) before stating it.",
+                say(
+                    "Get the figure from the system that will check it (a quote or a dry run) "
+                    "before stating it."
+                ),
             )
     return None
 
@@ -96,9 +105,14 @@ def _wrong_sums(case: Case) -> Iterator[Finding]:
                     "wrong_figure",
                     "high" if reply is case.replies[-1] else "medium",
                     case.step(reply.step),
-                    f"The model's arithmetic is wrong: {left[1]} is {actual:,.10g}, not {right[1]}.",
+                    say(
+                        "The model's arithmetic is wrong: {sum} is {right}, not {wrong}.",
+                        sum=left[1],
+                        right=f"{actual:,.10g}",
+                        wrong=right[1],
+                    ),
                     sentence_at(text, *right.span()),
-                    "Have a tool work every sum out, and check that the tool is given the same sum.",
+                    say("Have a tool work every sum out, and check that the tool is given the same sum."),
                 )
 
 
