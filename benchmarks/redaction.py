@@ -1,4 +1,4 @@
-"""The redactor's speed, its misses on generated secrets, and what it flags in a folder of real runs.
+"""The redactor's speed, its misses on generated and typed secrets, and what it flags in a folder of real runs.
 
 python -m benchmarks.redaction [FOLDER] [--list]
 """
@@ -16,6 +16,7 @@ from backtrail.jsontext import dumps, loads
 from backtrail.redact import Redactor, find_stand_ins
 from backtrail.settings import Settings
 from benchmarks.harness import Row, prose, python, report, under
+from benchmarks.typed_secrets import PLACES
 from tests.redact import samples
 
 _START = """
@@ -58,6 +59,14 @@ def misses(redactor: Redactor, each: int = 500) -> Row:
     return Row("Generated secrets missed", result, "", "0", not missed)
 
 
+def typed_misses(redactor: Redactor, *, listed: bool) -> None:
+    texts = [(value, place.replace("@@", value, 1)) for value, places in PLACES.items() for place in places]
+    missed = [text for value, text in texts if value in redactor.text(text)]
+    print(f"Missed of {len(texts)} values as people write them: {len(missed)}")
+    for text in missed if listed else ():
+        print(f"missed       {text!r}")
+
+
 def documents(folder: Path) -> Iterator[bytes]:
     for path in sorted(folder.rglob("*.json*")):
         data = path.read_bytes()
@@ -84,10 +93,13 @@ def flagged(redactor: Redactor, folder: Path, *, listed: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="a folder of JSON and JSON Lines files")
-    parser.add_argument("--list", action="store_true", help="print each value flagged in the folder")
+    parser.add_argument(
+        "--list", action="store_true", help="print each miss, and each value flagged in the folder"
+    )
     arguments = parser.parse_args()
     redactor = Redactor(Settings(redact_key="benchmark"))
     report(*speed(redactor), misses(redactor))
+    typed_misses(redactor, listed=arguments.list)
     if arguments.folder:
         flagged(redactor, arguments.folder, listed=arguments.list)
 

@@ -36,7 +36,7 @@ for name in [
     name for name in os.environ if name.startswith(("BACKTRAIL_", "OTEL_")) or name.endswith("_API_KEY")
 ]:
     del os.environ[name]
-os.environ |= QUIET | {"BACKTRAIL_RAISE_INTERNAL_ERRORS": "1"}
+os.environ |= QUIET | {"BACKTRAIL_LANGUAGE": "en", "BACKTRAIL_RAISE_INTERNAL_ERRORS": "1"}
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")

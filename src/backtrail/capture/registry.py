@@ -28,6 +28,7 @@ INTEGRATIONS = [
     Integration("httpx2", "httpx"),
     Integration("aiohttp", "aiohttp"),
     Integration("requests", "requests"),
+    Integration("botocore.httpsession", "botocore"),
     Integration("websockets.client", "websockets"),
     Integration("agents", "openai_agents"),
     Integration("pydantic_ai", "pydantic_ai"),

@@ -4,7 +4,7 @@ import re
 
 from backtrail.redact.engine import compiled
 from backtrail.redact.escapes import QUOTES
-from backtrail.redact.labels import is_placeholder, looks_random
+from backtrail.redact.labels import is_given, is_random
 from backtrail.redact.rule import pattern_rule
 
 # The prefix of each vendor's keys, and the rest.
@@ -17,6 +17,7 @@ _VENDORS = {
     "lsv2_|pcsk_|nvapi-|pypi-AgE": r"[\w-]{30,}",
     "AKIA|ASIA": r"[A-Z0-9]{16}",  # AWS
     "LTAI|AKID": r"[A-Za-z0-9]{12,32}",  # Alibaba Cloud, Tencent Cloud
+    "ALTAK-": r"\w{16,}/[0-9a-f]{32,}",  # Baidu Cloud
     "AIza": r"[\w-]{35}",  # Google
     r"ya29\.": r"[\w.-]{30,}[\w-]",
     r"SG\.": r"[\w-]{22}\.[\w-]{43}",  # SendGrid
@@ -47,14 +48,6 @@ def _is_noise(text: bytes) -> bool:
     return capitals >= len(text) // 6 and sum(map(text.count, b"/-_")) <= 6
 
 
-def _is_given(hit: re.Match[bytes]) -> bool:
-    return not is_placeholder(hit[1].decode(errors="replace"))
-
-
-def _is_random(hit: re.Match[bytes]) -> bool:
-    return _is_given(hit) and looks_random(hit[1].decode(errors="replace"))
-
-
 RULES = (
     pattern_rule(
         "key",
@@ -67,12 +60,12 @@ RULES = (
         r"(?:^|[^\w-]|\\[nrtbf]|\\u....)eyJ[\w-]{12,}",
         r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{3,}+(?:\.[\w-]*+){1,3}(?<!\.))",
     ),
-    pattern_rule("key", r"(?i:bearer) [\w.~+/\\-]{8}", r"(?i:bearer) ([\w.~+/-]{7,}[\w~+/-]=*)", _is_random),
+    pattern_rule("key", r"(?i:bearer) [\w.~+/\\-]{8}", r"(?i:bearer) ([\w.~+/-]{7,}[\w~+/-]=*)", is_random),
     pattern_rule(
         "key",
         _WEBHOOKS.replace("/", r"\\*/"),
         rf"(?:{_WEBHOOKS})((?:\w++/){{0,2}}?[\w:-]{{20,}})",
-        _is_random,
+        is_random,
     ),
     pattern_rule(
         "key",
@@ -91,20 +84,11 @@ RULES = (
         "password",
         r':\\*/\\*/[^\s/:@"]*:[^\s"/@]+(?:/[^\s"/@]*)?@',
         rf"://{_USER}*+:(?!\d+/)([^\s/\\{QUOTES}]{{1,2000}}(?:/[^\s/\\{QUOTES}]{{0,99}})?)@[\w\[]",
-        _is_given,
+        is_given,
     ),
-    pattern_rule("key", r":\\*/\\*/[\w-]{16,}@", r"://([\w-]{16,}+)@", _is_random),
+    pattern_rule("key", r":\\*/\\*/[\w-]{16,}@", r"://([\w-]{16,}+)@", is_random),
+    # Zhipu
     pattern_rule(
-        "password",
-        r"(?:-u|--user)[ \\\x22\x27\xf6-\xff,]+[\w.@-]+:",
-        rf"[\s{QUOTES}](?:-u|--user)[ ,{QUOTES}]{{1,4}}[\w.@-]++:"
-        rf"(?!//|\d{{1,5}}\b|\$)([^\s\\{QUOTES}]{{4,}}+)",
-        _is_given,
-    ),
-    pattern_rule(
-        "password",
-        r"mysql(?:dump|admin)? (?:[\w.=-]+ ){0,6}-p[^ ]",
-        rf"mysql(?:dump|admin)? (?:[\w.=-]++ ){{0,6}}?-p\x27?([^\s\\{QUOTES}]++)",
-        _is_given,
+        "key", r"[0-9a-f]{8}\.[A-Za-z0-9]{16}", r"(?<!\w)([0-9a-f]{32}\.[A-Za-z0-9]{16})(?!\w)", is_random
     ),
 )

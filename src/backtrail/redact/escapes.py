@@ -12,6 +12,8 @@ from backtrail.redact.engine import compiled
 
 QUOTES = r"\x22\x27\xf6-\xff"
 """For a character class: single quotes, and double quotes of any depth."""
+OPENS_STRING = r"(?![,:}\]])"
+"""For after a quote: what follows does not show that it ends a string."""
 
 _MARKS = b'"' + bytes(range(0xF6, 0x100))
 _UNMARK = bytes.maketrans(_MARKS, b'"' * len(_MARKS))

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from backtrail.redact.engine import compiled
-from backtrail.redact.escapes import QUOTES, Flat, depth_of, quotes_to
+from backtrail.redact.escapes import OPENS_STRING, QUOTES, Flat, depth_of, quotes_to
 from backtrail.redact.rule import Rule, escaped_or_not
 
-PASSWORD_NAMES = "password|passwd|passphrase|passcode|pwd|[_-]pass|cvv|密码|密碼|口令"
+PASSWORD_NAMES = (
+    "password_?(?:confirm(?:ation)?|[12])|password|passwd|passphrase|passcode|pwd|[_-]pass|cvv|密码|密碼|口令"
+)
 KEY_NAMES = (
     "secret|token|authorization|credentials?|auth|"
     "(?:api|app|access|secret|private|account|subscription|license|master|signing|encryption)[ _-]?key|"
-    "密钥|秘钥|密鑰|金鑰|令牌"
+    "密钥|秘钥|密鑰|金鑰|令牌|授权码|授權碼"
 )
 _QUERY_NAMES = "[?&](?:key|sig|signature|x-amz-signature|x-goog-signature)"
 _VERBS = "是|为|為"
@@ -39,7 +41,8 @@ _AFTER_NAME = (
 )
 _BARE = rf"[^\s\x00-\x1f\x80-\xff\\`,;<>(){{}}\[\]{QUOTES}]"
 _LIST_ITEM = (
-    rf"\s*+b?(?P<quote>{_Q})(?:(?i:bearer|basic) )?(?P<value>[^{QUOTES}\r\n]*+)(?:(?P=quote)\s*+,?|\Z)"
+    rf"\s*+b?(?P<quote>{_Q}){OPENS_STRING}(?:(?i:bearer|basic) )?"
+    rf"(?P<value>[^{QUOTES}\r\n]*+)(?:(?P=quote)\s*+,?|\Z)"
 )
 _PLACEHOLDER = (
     r"(?is)[\W_x]*|<.*>|\[.*\]|\$?\{.*\}|\$\(.*|%\(?\w*\)?s|%\w+%|(?-i:\$[A-Z_]+)|.*(?:\*{3}|\.{3}|…).*|"
@@ -67,6 +70,14 @@ def looks_random(value: str) -> bool:
     if len(value) < 8 or " " in value or not value.isascii() or re.fullmatch(_CODE, value):
         return False
     return bool(re.search(r"\d|[a-z][A-Z]{2}|[A-Z]{2}[a-z]", value)) or (len(value) >= 24 and value.isalpha())
+
+
+def is_given(hit: re.Match[bytes]) -> bool:
+    return not is_placeholder(hit[1].decode(errors="replace"))
+
+
+def is_random(hit: re.Match[bytes]) -> bool:
+    return is_given(hit) and looks_random(hit[1].decode(errors="replace"))
 
 
 def _find(kind: str, names: str, flat: Flat) -> Iterator[tuple[int, int, str]]:

@@ -9,14 +9,17 @@ from backtrail.redact.rule import escaped_or_not, follows, pattern_rule
 
 # A number stands alone if it is no part of a word, a float or a UUID.
 _START = r"(?:(?<![\w+])(?<!\d[.-])(?<![0-9a-f]{4}-)|(?<=\+86)|(?<=\+86-))"
+_AFTER_86 = r"(?<=86)(?<![\w.+]86)|(?<=0086)(?<![\w.+]0086)"
 _END = r"(?![\w+]|[.-]\d|-[0-9a-f]{4})"
 _TRIGGER_START = r"(?:^|[^\w.]|\D\.|\\[nrtbf]|\\u[0-9a-fA-F]{4}|\+86)"
 _TRIGGER_END = r"(?:\W|$)"
 _GAP = rf"(?:[ _-]?(?i:number|num|no\.?)|号码|號碼|字號|号|號)?(?:[\s:=#*\[{QUOTES}]|：|是|为|為|is){{0,8}}"
 
-_PHONE_NAMES = "phone|mobile|tel|fax|whatsapp|手机|手機|电话|電話"
-_ID_NAMES = "ssn|social.security|id.?card|national.?id|身份证|身份證|身分證"
-_CARD_NAMES = "card.?number|card.?no|credit.?card|卡号|卡號"
+_PHONE_NAMES = (
+    "phone|mobile|tel|fax|whatsapp|me at|me on|my number|手机|手機|电话|電話|座机|市話|联系方式|聯絡方式"
+)
+_ID_NAMES = "ssn|social.security|id.?card|national.?id|身份证|身份證|身分證|证件|證件"
+_CARD_NAMES = "card.?number|card.?no|credit.?card|卡号|卡號|银行卡|銀行卡|信用卡"
 _OTHER_NUMBER = (
     r"(?:(?i:order|invoice|tracking|ticket|serial|sku|isbn|imei|seed|hash|ref|reference|timestamp|amount|total|"
     r"count|size|bytes|(?<![a-z])ids?)|Ids?|IDs?|订单|訂單|单号|單號|编号|編號|流水|金额|金額)"
@@ -26,6 +29,7 @@ _RESERVED_DOMAIN = r"(?i)(?:.*\.)?(?:example\.(?:com|org|net)|example|test|inval
 _FILE_ENDING = r"(?i).*\.(?:png|jpe?g|gif|svg|webp|js|css|json|txt|html?|pdf|ya?ml|service|tgz|lock|patch)"
 _ISSUERS = r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[045])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{14,17}"
 _MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"
+_WIDE_DIGIT = r"\xef\xbc[\x90-\x99]"
 _BIRTH = r"(?:19|20)\d\d[01]\d[0-3]\d"
 _PHONE_DIGITS = r"(?:\d{1,15}+|\(\d{1,4}\))(?:[ .-]?(?:\d{1,8}+|\(\d{1,4}\))){0,5}(?<=\d)"
 _NOT_A_PHONE = r".*\d\.\d+(?: .*)?(?<!\.\d{4})(?<!\.\d\d\.\d\d)|\+?\d+\.\d+|\d{4}-\d\d-\d\d.*"
@@ -125,12 +129,13 @@ RULES = (
     pattern_rule(
         "national_id",
         _labelled(_ID_NAMES),
-        rf"(?i:{_ID_NAMES}){_GAP}(\d{{17}}[\dXx]|\d{{15}}|[A-Z]?\d{{9}}|\d{{3}}[ -]\d\d[ -]\d{{4}}){_END}",
+        rf"(?i:{_ID_NAMES}){_GAP}"
+        rf"(\d{{6}} ?\d{{8}} ?\d{{3}}[\dXx]|\d{{15}}|[A-Z]?\d{{9}}|\d{{3}}[ -]\d\d[ -]\d{{4}}){_END}",
     ),
     pattern_rule(
         "phone",
-        rf"{_TRIGGER_START}1[3-9]\d(?:\d{{8}}|[ -]\d{{4}}[ -]\d{{4}}){_TRIGGER_END}",
-        rf"(?=1){_START}({_MOBILE}(?:\d{{8}}|[ -]\d{{4}}[ -]\d{{4}})){_END}",
+        rf"{_TRIGGER_START}(?:86|0086)?1[3-9]\d(?:\d{{8}}|[ -]\d{{4}}[ -]\d{{4}}){_TRIGGER_END}",
+        rf"(?=1)(?:{_START}|{_AFTER_86})({_MOBILE}(?:\d{{8}}|[ -]\d{{4}}[ -]\d{{4}})){_END}",
         _is_mobile,
     ),
     pattern_rule(
@@ -141,11 +146,19 @@ RULES = (
     ),
     pattern_rule(
         "phone",
-        r"\d{3}(?:\) ?|[.-])\d{3}[.-]\d{4}|"
+        r"\d{3}(?:\) ?|[.-])\d{3}[.-]\d{4}|\(0\d{1,3}\) ?\d{3}|"
         rf"{_TRIGGER_START}0(?:9\d\d[ -]?\d{{3}}[ -]?\d{{3}}|\d{{2,3}}-\d{{7}})",
-        # North America; mobiles in Taiwan; landlines in mainland China.
+        # North America; mobiles in Taiwan; landlines there and in mainland China.
         rf"(?=[\d(]){_START}((?:1-)?(?:\([2-9][0-8]\d\) ?|[2-9][0-8]\d[.-])\d{{3}}[.-]\d{{4}}"
-        rf"|09\d\d[ -]?\d{{3}}[ -]?\d{{3}}|0[1-9]\d\d?-[2-9]\d{{6,7}}){_END}",
+        rf"|09\d\d[ -]?\d{{3}}[ -]?\d{{3}}|0[1-9]\d\d?-[2-9]\d{{6,7}}"
+        rf"|\(0\d{{1,3}}\) ?[2-9]\d{{2,3}}[ -]?\d{{4}}){_END}",
+        _is_unclaimed,
+    ),
+    # A mobile number as a Chinese input method types it, in full-width digits.
+    pattern_rule(
+        "phone",
+        rf"(?:{_WIDE_DIGIT}|(?i:\\+uff1\d)){{11}}",
+        rf"(?<!{_WIDE_DIGIT})(１\xef\xbc[\x93-\x99](?:{_WIDE_DIGIT}){{9}})(?!{_WIDE_DIGIT})",
         _is_unclaimed,
     ),
     pattern_rule(

@@ -103,7 +103,9 @@ _NUMERIC: dict[str, tuple[str, str, Callable[[str], bool]]] = {
 }
 _WORDED = r"redacted-(?:[0-9a-f]{12}@example\.com|(?P<kind>[a-z][a-z0-9_]{0,39})-[0-9a-f]{12})"
 # A number is no part of a float or a hash, but may follow an escape that ends in a digit, or a country code.
-_NUMBER_START = r"(?:(?<!\d)(?<!\d\.)(?<![0-9a-f][a-f])|(?<=\\u[0-9a-fA-F]{4})|(?<=\+86)|(?=[+Z]))"
+_NUMBER_START = (
+    r"(?:(?<!\d)(?<!\d\.)(?<![0-9a-f][a-f])|(?<=\\u[0-9a-fA-F]{4})|(?<=86)(?<!\d86)|(?<=0086)|(?=[+Z]))"
+)
 _GROUPS = "|".join(f"(?P<{name}>{shape[1]})" for name, shape in _NUMERIC.items())
 _ANY = rf"(?a)(?=[r+Z1-9])(?:{_WORDED}|{_NUMBER_START}(?:{_GROUPS})(?![0-9a-f]|\.\d))"
 
