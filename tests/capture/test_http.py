@@ -10,7 +10,7 @@ import zlib
 
 import pytest
 
-from tests.support.model_server import Response, Say, openai_chat, sse
+from tests.support.model_server import Request, Response, Say, openai_chat, sse
 from tests.support.protocols import by_path
 
 HEAD = """
@@ -325,6 +325,42 @@ def test_another_service_with_a_path_like_a_models_is_no_step(project, server):
     run = project.load()
     assert (run.steps, [call.name for call in run.io_calls]) == ([], ["POST /v1/messages"])
     assert_replays(project, server, recorded)
+
+
+def test_a_background_response_gets_the_reply_and_tokens_that_are_fetched_later(project, server):
+    def answer(request):
+        done = by_path(Say("sunny"), Request("/v1/responses", {}, {"model": "gpt-4o"})).body
+        queued = done | {"status": "queued", "output": [], "usage": None}
+        return Response(done if len(server.requests) > 2 else queued)
+
+    server.answer = answer
+    source = """
+    import httpx2
+    with httpx2.Client(base_url=os.environ["SERVER_URL"], verify=False) as client:
+        request = {"model": "gpt-4o", "input": "?", "background": True}
+        response = client.post("/v1/responses", json=request).json()
+        while response["status"] == "queued":
+            response = client.get("/v1/responses/" + response["id"]).json()
+            print(response["status"])
+    """
+    recorded = project.record(HEAD + source)
+    run = project.load()
+    assert (len(run.steps), run.answer, run.input_tokens, run.unpriced_steps) == (1, "sunny", 20, [])
+    assert_replays(project, server, recorded)
+
+
+def test_of_two_tasks_that_inherit_a_failed_call_only_one_is_its_retry(project, server):
+    server.script(Response({}, 429), Say("one"), Say("two"))
+    source = """
+    import httpx2
+    async def main():
+        async with httpx2.AsyncClient(verify=False) as client:
+            await client.post(URL, json=asking())
+            await asyncio.gather(*(client.post(URL, json=asking()) for _ in range(2)))
+    asyncio.run(main())
+    """
+    project.record(HEAD + source)
+    assert [len(step.attempts) for step in project.load().steps] == [2, 1]
 
 
 CLIENTS = """

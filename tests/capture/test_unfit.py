@@ -1,5 +1,7 @@
 """A library that no longer fits never breaks the program, and never lets a replay run tools for real."""
 
+import shutil
+
 import pytest
 
 from tests.support.model_server import Response
@@ -54,6 +56,28 @@ def test_a_replay_after_an_upgrade_stops_before_the_tool_runs(project, version):
     assert project.cli("replay", "last").stdout == "sunny in Paris\n"
     project.write("_extra_utils.py", VERSIONS[version])
     assert "cannot be hooked" in project.cli("replay", "last", code=3).stderr
+    assert (project.path / "ran.log").read_text() == "x"
+
+
+def test_a_replay_stops_if_an_upgrade_leaves_the_hook_in_place_but_passes_it_by(project):
+    def install(version, source):
+        project.write("_extra_utils.py", source)
+        project.write(
+            f"google_genai-{version}.dist-info/METADATA", f"Name: google-genai\nVersion: {version}\n"
+        )
+
+    agent = AGENT.replace(
+        "print(", "__import__('backtrail').llm(lambda: 'Ask for the weather.')()\n    print("
+    )
+    install("98", FITS)
+    project.record(agent)
+    shutil.rmtree(project.path / "google_genai-98.dist-info")
+    install("99", FITS)
+    assert project.cli("replay", "last").stdout == "sunny in Paris\n"
+    install(
+        "99", FITS.replace('invoke_function_from_dict_args({"city": "Paris"}, function)', 'function("Paris")')
+    )
+    assert "under google-genai 99" in project.cli("replay", "last", code=3).stderr
     assert (project.path / "ran.log").read_text() == "x"
 
 

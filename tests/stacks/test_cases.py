@@ -185,6 +185,21 @@ def test_a_langchain_tool_that_updates_the_state_does_so_in_replay(stack, server
     ]
 
 
+def test_middleware_runs_again_in_replay_but_performs_no_call(stack, server):
+    server.script(Say(calls=[("weather", {"city": "Atlantis"})]), Say("yes"), Say("no such city"))
+    run = recorded_and_replayed(stack("on_langchain"), server, "middleware")
+    assert [step.status for step in run.tool_steps] == ["error", "error"]
+
+
+def test_middleware_that_runs_a_tools_function_itself_blocks_replay(stack, server):
+    server.script(PARIS, Say("sunny"))
+    program = stack("on_langchain")
+    program.record("middleware_that_runs_the_tool")
+    assert program.take_effects() == ["Paris"]
+    assert "weather" in program.cli("replay", "last", code=3).stderr
+    assert program.take_effects() == []
+
+
 @pytest.mark.parametrize(("city", "code"), [("Paris", 0), ("Rome", 3)])
 def test_a_smolagents_tool_replays_unless_its_own_call_passes_the_hook_by(stack, server, city, code):
     server.script(Say(f"<code>final_answer(weather('{city}'))</code>"))

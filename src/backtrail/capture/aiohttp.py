@@ -60,10 +60,10 @@ def _request(
 
 
 async def _send(original: Original, session: Any, url: URL, request: Request) -> Any:
-    if (exchange := open_exchange(request, only_models=True)) is None:
+    if (exchange := open_exchange(request, _translate, only_models=True)) is None:
         return await original()
     directive = exchange.directive
-    with exchange.attempting(_translate):
+    with exchange:
         await wait_async(directive)
         if directive.instead:
             response: Any = _Served(exchange, url, directive.instead())

@@ -18,9 +18,12 @@ def install(module: ModuleType) -> None:
 def _tool(
     is_async: bool, scope: Scope, original: Original, runner: Any, tool: Any, tool_use: Any
 ) -> Proceed | None:
-    if left_to_decorator(scope, tool_use.name, getattr(tool, "func", None), tool.call):
+    function = getattr(tool, "func", None)
+    if left_to_decorator(scope, tool_use.name, function, tool.call):
         return None
-    step = ToolStep(scope, tool_use.name, tool_use.input, tool_use.id, fit=_as_content)
+    step = ToolStep(
+        scope, tool_use.name, tool_use.input, tool_use.id, function=function or tool.call, fit=_as_content
+    )
     run = step.run_async if is_async else step.run
 
     def call(input: dict[str, Any]) -> Any:

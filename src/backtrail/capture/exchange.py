@@ -1,44 +1,52 @@
 """One HTTP attempt at the seam, whichever client library makes it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from time import perf_counter_ns
 
 from backtrail.capture import unfit
 from backtrail.capture.frames import fill_in
 from backtrail.capture.responses import kept_headers, write_response
-from backtrail.capture.traffic import Request, model_call, other_call
+from backtrail.capture.traffic import HttpCall, Request, model_call, other_call
 from backtrail.model.wire import WireResponse
-from backtrail.providers import PROTOCOLS
+from backtrail.providers import protocol_for
 from backtrail.record import process
 from backtrail.record.context import current_scope, enclosing_scope, scope_var
-from backtrail.record.seam import Call, Directive
+from backtrail.record.recorder import Recorder
+from backtrail.record.seam import Directive, last_failed
 
 MAX_BODY_BYTES = 64 * 2**20
 
 Decode = Callable[[list[bytes]], list[bytes]]
 """Gives what each chunk of a compressed body adds to the plain one."""
 Translate = Callable[[OSError], Exception]
+"""Gives the client's own error for a director's."""
 
 _PERFORM = Directive()
-# A list, so that of the tasks that inherit a failed call, only one can claim it.
-_last_failed: ContextVar[list[Call] | None] = ContextVar("backtrail_last_failed", default=None)
 
 
 def is_held_back(request: Request) -> bool:
     """Whether this is a telemetry upload in a run that is offline, to be answered with an empty success."""
-    if not request.is_upload:
+    if not request.is_telemetry:
         return False
     # Not `current_scope`: an upload alone must not start a run.
     scope = enclosing_scope() or (process.active and process.active.started_root)
     return scope.recorder.offline if scope else False
 
 
-def open_exchange(request: Request, *, only_models: bool = False) -> "Exchange | None":
+def recorder_of_upload(request: Request) -> Recorder | None:
+    """The recorder that must know what a streamed body held."""
+    if request.body is not None or request.is_telemetry or (scope := current_scope()) is None:
+        return None
+    return scope.recorder if scope.within is None else None
+
+
+def open_exchange(request: Request, translate: Translate, *, only_models: bool = False) -> "Exchange | None":
     """Begin an attempt, or answer `None` for a request that is not recorded."""
-    if request.is_upload or (scope := current_scope()) is None or scope.transporting:
+    # Before `current_scope`, which may start a run.
+    if request.is_telemetry or (only_models and not protocol_for(request.method, request.path)):
+        return None
+    if (scope := current_scope()) is None or scope.transporting:
         return None
     try:
         call = model_call(scope, request) or (None if only_models else other_call(scope, request))
@@ -47,27 +55,27 @@ def open_exchange(request: Request, *, only_models: bool = False) -> "Exchange |
         return None
     if call is None:
         return None
-    if last_failed := _last_failed.get():
-        failed = last_failed.pop()
+    failed = last_failed.get()
+    if isinstance(failed, HttpCall) and failed.refused:
+        # Of the tasks that inherit a failed call, only one can claim it.
+        failed.refused = False
         # The same request, straight after it failed, is a retry: an SDK's, tenacity's or a plain loop's.
-        if _identity(failed) == _identity(call):
+        if call.repeats(failed):
             call, failed.attrs = failed, call.attrs
-    return Exchange(call, request.path)
-
-
-def _identity(call: Call) -> tuple[object, ...]:
-    return call.payload, call.name, call.parent.span_id, call.attrs["host"], call.attrs["path"]
+        if request.headers.get("x-stainless-retry-count", "0") != "0":
+            call.attrs["sdk_retry"] = True
+    return Exchange(call, request.path, translate)
 
 
 class Exchange:
-    """Inside `attempting`, call `respond`. Then `feed` each chunk, and `close`."""
+    """Use it as a block around the wait for a response, and call `respond`. Then `feed` it, and `close`."""
 
     _response: WireResponse | None = None
 
-    def __init__(self, call: Call, path: str) -> None:
+    def __init__(self, call: HttpCall, path: str, translate: Translate) -> None:
         self.call = call
         self._path = path
-        self._protocol = PROTOCOLS[call.attrs["protocol"]] if call.kind == "llm" else None
+        self._translate = translate
         self._pid = os.getpid()
         self._chunks: list[bytes] = []
         self._arrivals_ns: list[int] = []
@@ -75,6 +83,21 @@ class Exchange:
         call.scope.transporting = True
         self.directive = call.begin() or _PERFORM
         self._started_ns = perf_counter_ns()
+
+    def __enter__(self) -> None:
+        # In the call's own scope, so that a client inside this one's transport is not recorded again.
+        self._token = scope_var.set(self.call.scope)
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        scope_var.reset(self._token)
+        if error is None:
+            return
+        injected = self.directive.instead and type(error) in (TimeoutError, ConnectionError)
+        failure = self._translate(error) if injected and isinstance(error, OSError) else error
+        self._response, self.call.refused = None, True
+        self.call.fail(failure)
+        if failure is not error:
+            raise failure from None
 
     @property
     def begun(self) -> bool:
@@ -84,38 +107,15 @@ class Exchange:
         """The path and the body to send, if a fork has changed the request."""
         if (body := self.directive.input) is None:
             return None
-        return (
-            self._protocol.route(self._path, self.call.payload, body)
-            if self._protocol
-            else (self._path, body)
-        )
-
-    @contextmanager
-    def attempting(self, translate: Translate) -> Iterator[None]:
-        """Around the wait for a response. `translate` gives the client's own error for a director's."""
-        # In the call's own scope, so that a client inside this one's transport is not recorded again.
-        token = scope_var.set(self.call.scope)
-        try:
-            yield
-        except BaseException as error:
-            injected = self.directive.instead and type(error) in (TimeoutError, ConnectionError)
-            failure = translate(error) if injected and isinstance(error, OSError) else error
-            _last_failed.set([self.call])
-            self._response = None
-            self.call.fail(failure)
-            if failure is error:
-                raise
-            raise failure from None
-        finally:
-            scope_var.reset(token)
+        protocol = self.call.protocol
+        return protocol.route(self._path, self.call.payload, body) if protocol else (self._path, body)
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]], decode: Decode | None = None) -> None:
         """The headers came. `decode` undoes the body's content encoding."""
         self._response = WireResponse(status, kept_headers(headers), [])
         self._decode = decode
         self.call.recorder.unfinished.add(self)
-        if status >= 400:
-            _last_failed.set([self.call])
+        self.call.refused = status >= 400
 
     def feed(self, data: bytes) -> None:
         self._size += len(data)
@@ -134,11 +134,21 @@ class Exchange:
             raise
         self.close(complete=True)
 
+    async def watch_async(self, body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for data in body:
+                self.feed(data)
+                yield data
+        except BaseException as error:
+            self.close_after(error)
+            raise
+        self.close(complete=True)
+
     def altered(self, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> WireResponse:
         """What the director makes of a whole response."""
         assert self.directive.alter is not None
         response = WireResponse(status, kept_headers(headers), [])
-        fill_in(response, [body], [0.0], from_model=self._protocol is not None)
+        fill_in(response, [body], [0.0], from_model=self.call.kind == "llm")
         altered: WireResponse = self.directive.alter(response)
         return altered
 
@@ -154,8 +164,8 @@ class Exchange:
                 self._note_oversized(attrs, chunks)
             times_ms = [(ns - self._started_ns) // 100_000 / 10 for ns in self._arrivals_ns]
             decoded = self._decode(chunks) if self._decode else chunks
-            fill_in(response, decoded, times_ms, from_model=self._protocol is not None)
-            write_response(self.call, self._protocol, response, attrs, error)
+            data = fill_in(response, decoded, times_ms, from_model=self.call.kind == "llm")
+            write_response(self.call, self.call.protocol, response, data, attrs, error)
         except Exception as bug:
             self.call.recorder.swallow(bug)
 

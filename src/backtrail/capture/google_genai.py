@@ -19,7 +19,7 @@ def _function(
 ) -> Proceed | None:
     if left_to_decorator(scope, function.__name__, function):
         return None
-    step = ToolStep(scope, function.__name__, arguments)
+    step = ToolStep(scope, function.__name__, arguments, function=function)
     run = step.run_async if is_async else step.run
 
     # The step is the function itself: the SDK around it rewords every exception.

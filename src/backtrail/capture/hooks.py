@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from backtrail.capture import unfit
 from backtrail.capture.patching import Function
+from backtrail.interruptions import pass_on_interruption
 from backtrail.record.context import current_scope
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ def hook(owner: Any, name: str) -> Callable[[Callable[..., Proceed | None]], Non
                 try:
                     proceed = adapt(scope, original, *args, **kwargs)
                 except Exception as error:
+                    pass_on_interruption(error)
                     unfit.mark_run(scope.recorder, unfit.misfit(module, error))
             return (proceed or original)()
 

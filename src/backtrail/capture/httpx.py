@@ -4,58 +4,80 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
+from backtrail.capture.exchange import Exchange, is_held_back, open_exchange, recorder_of_upload
 from backtrail.capture.patching import Function, patch
 from backtrail.capture.responses import served_chunks, served_chunks_async
 from backtrail.capture.traffic import Request
-from backtrail.capture.uploads import describe_form
+from backtrail.capture.uploads import Upload, describe_form
+from backtrail.errors import Halt
 from backtrail.model.wire import WireResponse
 from backtrail.record.drivers import wait, wait_async
+from backtrail.record.recorder import Recorder
 
 
 def install(httpx: ModuleType) -> None:
     # The clients check that a body is an instance of their own library's stream classes.
-    body_class = type("RecordedBody", (_Body, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+    streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
+    library = _Library(
+        httpx, type("RecordedBody", (_Body, *streams), {}), type("Upload", (Upload, *streams), {})
+    )
     for client_class in (httpx.Client, httpx.AsyncClient):
 
         @patch(client_class, "_transport_for_url")
         def _(transport_for_url: Function) -> Function:
-            return lambda client, url: _Transport(httpx, body_class, transport_for_url(client, url))
+            return lambda client, url: _Transport(library, transport_for_url(client, url))
+
+
+class _Library(NamedTuple):
+    httpx: ModuleType
+    body_class: type["_Body"]
+    upload_class: type[Upload]
 
 
 class _Transport:
-    def __init__(self, httpx: ModuleType, body_class: type["_Body"], inner: Any) -> None:
-        self._httpx = httpx
-        self._body_class = body_class
+    def __init__(self, library: _Library, inner: Any) -> None:
+        self._httpx, self._body_class, self._upload_class = library
         self._inner = inner
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
     def handle_request(self, request: Any) -> Any:
-        if (exchange := open_exchange(described := self._describe(request))) is None:
-            return self._answer_upload(described) or self._inner.handle_request(request)
+        described, inner = self._describe(request), self._inner
+        if recorder := recorder_of_upload(described):
+            with _Sent(request, self._upload_class(request.stream)) as sent:
+                sent.response = request.read() if recorder.offline else inner.handle_request(request)
+            described, inner = described._replace(body=sent.upload.body()), sent.transport(recorder, inner)
+        if (exchange := open_exchange(described, partial(self._translate, request))) is None:
+            return self._answer_telemetry(described) or inner.handle_request(request)
         directive = exchange.directive
-        with exchange.attempting(partial(self._translate, request)):
+        with exchange:
             wait(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = self._inner.handle_request(self._edited(request, exchange))
+            response = inner.handle_request(self._edited(request, exchange))
             if directive.alter:
                 response.read()
             return self._watch(exchange, response)
 
     async def handle_async_request(self, request: Any) -> Any:
-        if (exchange := open_exchange(described := self._describe(request))) is None:
-            return self._answer_upload(described) or await self._inner.handle_async_request(request)
+        described, inner = self._describe(request), self._inner
+        if recorder := recorder_of_upload(described):
+            with _Sent(request, self._upload_class(request.stream)) as sent:
+                sent.response = await (
+                    request.aread() if recorder.offline else inner.handle_async_request(request)
+                )
+            described, inner = described._replace(body=sent.upload.body()), sent.transport(recorder, inner)
+        if (exchange := open_exchange(described, partial(self._translate, request))) is None:
+            return self._answer_telemetry(described) or await inner.handle_async_request(request)
         directive = exchange.directive
-        with exchange.attempting(partial(self._translate, request)):
+        with exchange:
             await wait_async(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = await self._inner.handle_async_request(self._edited(request, exchange))
+            response = await inner.handle_async_request(self._edited(request, exchange))
             if directive.alter:
                 await response.aread()
             return self._watch(exchange, response)
@@ -64,12 +86,14 @@ class _Transport:
         try:
             body = request.content
         except self._httpx.RequestNotRead:
-            body = describe_form(request.stream)
+            # A redirect's request has the bytes of the first, but has not read them.
+            is_held = isinstance(request.stream, self._httpx.ByteStream)
+            body = b"".join(request.stream) if is_held else describe_form(request.stream)
         url, timeout_s = request.url, request.extensions.get("timeout", {}).get("read")
         host, query = url.netloc.decode(), url.query.decode()
         return Request(request.method, host, url.path, query, request.headers, body, timeout_s)
 
-    def _answer_upload(self, request: Request) -> Any:
+    def _answer_telemetry(self, request: Request) -> Any:
         return self._httpx.Response(200) if is_held_back(request) else None
 
     def _translate(self, request: Any, error: OSError) -> Any:
@@ -123,6 +147,41 @@ class _Transport:
         return decoded
 
 
+class _Sent:
+    """A block in which a streamed body is used up, since its call cannot begin before the body is known.
+
+    While recording the request is sent, and this then stands in for the transport to hand over the outcome.
+    A rerun only reads the body.
+    """
+
+    def __init__(self, request: Any, upload: Upload) -> None:
+        self.upload = upload
+        self.response: Any = None
+        self._request = request
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> "_Sent":
+        self._stream, self._request.stream = self._request.stream, self.upload
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if self._request.stream is self.upload:
+            self._request.stream = self._stream
+        self._error = error
+        return not isinstance(error, Halt)
+
+    def transport(self, recorder: Recorder, real: Any) -> Any:
+        return real if recorder.offline and self._error is None else self
+
+    def handle_request(self, _request: Any) -> Any:
+        if self._error is not None:
+            raise self._error
+        return self.response
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return self.handle_request(request)
+
+
 class _Body:
     """Hands each chunk on as it arrives. The attempt ends when the body is closed, read or not."""
 
@@ -133,16 +192,8 @@ class _Body:
     def __iter__(self) -> Iterator[bytes]:
         return self._exchange.watch(self._inner)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        feed = self._exchange.feed
-        try:
-            async for data in self._inner:
-                feed(data)
-                yield data
-        except BaseException as error:
-            self._exchange.close_after(error)
-            raise
-        self._exchange.close(complete=True)
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._exchange.watch_async(self._inner)
 
     def close(self) -> None:
         self._exchange.close()

@@ -62,7 +62,10 @@ def _run(
     _hook_bodies(base, tool_class)
     arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
     fit = _with_artifact if tool.response_format == "content_and_artifact" else None
-    asked = _Asked(tool, ToolStep(scope, tool.name, arguments, options.get("tool_call_id"), fit=fit))
+    own = _function_of(tool, is_async) or tool._run
+    asked = _Asked(
+        tool, ToolStep(scope, tool.name, arguments, options.get("tool_call_id"), function=own, fit=fit)
+    )
 
     def run() -> Any:
         with _asking(asked):
@@ -93,9 +96,10 @@ def _body(
     is_async: bool, scope: Scope, original: Original, tool: Any, /, *args: Any, **kwargs: Any
 ) -> Proceed | None:
     step = _waiting_step(tool)
-    function = (is_async and getattr(tool, "coroutine", None)) or getattr(tool, "func", None)
+    function = _function_of(tool, is_async)
     if step is None or left_to_decorator(scope, tool.name, original.func, function):
         return None
+    step.runs(function or original.func)
 
     def perform(changes: Changes) -> Any:
         if args and "input" in changes:
@@ -103,6 +107,11 @@ def _body(
         return original(**changes)
 
     return partial(step.run_async if is_async else step.run, perform)
+
+
+def _function_of(tool: Any, is_async: bool) -> Any:
+    """The function that a tool was made from. A subclass has methods instead."""
+    return (is_async and getattr(tool, "coroutine", None)) or getattr(tool, "func", None)
 
 
 def _waiting_step(tool: Any) -> ToolStep | None:

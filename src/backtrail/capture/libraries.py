@@ -24,10 +24,7 @@ class Library(NamedTuple):
     """What a replay does not hold back."""
 
 
-LIBRARIES = [
-    Library(
-        "openai", "3.77.0", None, "Chat, Responses, embeddings", "tools without @backtrail.tool; WebSockets"
-    ),
+FRAMEWORKS = [
     Library(
         "anthropic",
         "2.25.0",
@@ -63,6 +60,13 @@ LIBRARIES = [
     Library(
         "smolagents", "1.26.0", "smolagents", "tools; agents", "a CodeAgent's own code; remote executors"
     ),
+]
+"""Those that run the program's own tools."""
+LIBRARIES = [
+    Library(
+        "openai", "3.77.0", None, "Chat, Responses, embeddings", "tools without @backtrail.tool; WebSockets"
+    ),
+    *FRAMEWORKS,
     Library(
         "litellm",
         "1.116.0",
@@ -81,6 +85,13 @@ LIBRARIES = [
     Library("httpx", "0.29.0", "httpx", "model calls; other calls outside tools"),
     Library("aiohttp", "3.14.5", "aiohttp", "model calls"),
     Library("requests", "2.34.2", "requests", "model calls"),
+    Library(
+        "botocore",
+        "1.45.11",
+        "botocore.httpsession",
+        "Bedrock's model calls",
+        "tools without @backtrail.tool",
+    ),
 ]
 _PROBE_TIMEOUT_S = 120
 # Some libraries fetch a price list or check their version when they are imported.
@@ -103,10 +114,15 @@ def find_libraries() -> list[Found]:
         return [found for found in pool.map(_examine, LIBRARIES) if found]
 
 
-def _examine(library: Library) -> Found | None:
+def installed_version(library: Library) -> str | None:
     try:
-        version = importlib.metadata.version(library.name)
+        return importlib.metadata.version(library.name)
     except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _examine(library: Library) -> Found | None:
+    if (version := installed_version(library)) is None:
         return None
     is_tested = version == library.tested
     problem = None if is_tested or library.trigger is None else _probe(library.trigger)

@@ -90,13 +90,14 @@ def _function_tool(
         # As a span, a sub-agent is replayed and forked call by call. As a step it would be skipped whole.
         note_bodiless(scope, function_tool.name)
         return None
-    if left_to_decorator(scope, function_tool.name, getattr(function_tool, "__wrapped__", None)):
+    function = getattr(function_tool, "__wrapped__", None)
+    if left_to_decorator(scope, function_tool.name, function):
         return None
     parsed = read_arguments(arguments)
-    step = ToolStep(scope, function_tool.name, parsed, context.tool_call_id)
     invoker = function_tool.on_invoke_tool
     # Inside the invoker, which turns an exception into text for the model.
     body = getattr(invoker, "_invoke_tool_impl", invoker)
+    step = ToolStep(scope, function_tool.name, parsed, context.tool_call_id, function=function or body)
 
     @functools.wraps(body, updated=())
     async def stepped(context: Any, arguments: str) -> Any:

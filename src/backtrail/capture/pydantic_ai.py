@@ -30,13 +30,13 @@ def install(pydantic_ai: ModuleType) -> None:
 
 def _tool(scope: Scope, original: Original, manager: Any, validated: Any, **options: Any) -> Proceed | None:
     call, tool, toolset = validated.call, validated.tool, manager.toolset
-    if left_to_decorator(scope, call.tool_name, _function_of(tool)):
+    if left_to_decorator(scope, call.tool_name, function := _function_of(tool)):
         return None
     if type(_source_of(tool).toolset).__module__.startswith("pydantic_ai.toolsets._"):
         # Searching for tools and loading capabilities change the agent itself, so they run in replay too.
         note_bodiless(scope, call.tool_name)
         return None
-    step = ToolStep(scope, call.tool_name, validated.validated_args, call.tool_call_id)
+    step = ToolStep(scope, call.tool_name, validated.validated_args, call.tool_call_id, function=function)
 
     async def call_tool(name: str, arguments: dict[str, Any], *rest: Any) -> Any:
         return await step.run_async(lambda changes: toolset.call_tool(name, arguments | changes, *rest))
@@ -49,7 +49,13 @@ def _invalid_call(scope: Scope, original: Original, manager: Any, validated: Any
     if validated.args_valid or validated.tool is None:
         return None
     call = validated.call
-    step = ToolStep(scope, call.tool_name, read_arguments(call.args), call.tool_call_id)
+    step = ToolStep(
+        scope,
+        call.tool_name,
+        read_arguments(call.args),
+        call.tool_call_id,
+        function=_function_of(validated.tool),
+    )
 
     async def refuse() -> Any:
         with step.failing_if_refused():
@@ -75,7 +81,7 @@ def _output_function(
     call_id = run_context.tool_call_id
 
     async def call(arguments: dict[str, Any], context: Any) -> Any:
-        step = ToolStep(scope, name, arguments, call_id)
+        step = ToolStep(scope, name, arguments, call_id, function=schema.function)
         return await step.run_async(lambda changes: schema.call(arguments | changes, context))
 
     stepped = altered(processor, _function_schema=SimpleNamespace(call=call))
@@ -85,7 +91,7 @@ def _output_function(
 def _chosen_action(scope: Scope, original: Original, action: Any) -> Proceed | None:
     if left_to_decorator(scope, name := getattr(action, "__name__", "action"), action):
         return None
-    return partial(ToolStep(scope, name, {}).run_async, lambda _changes: original())
+    return partial(ToolStep(scope, name, {}, function=action).run_async, lambda _changes: original())
 
 
 def _listing(scope: Scope, original: Original, *_: Any, **__: Any) -> Proceed:

@@ -1,6 +1,5 @@
 """Model calls through `requests`: hand-written clients, and Gemini's on Vertex AI."""
 
-from collections.abc import Iterator
 from functools import partial
 from http import HTTPStatus
 from io import BytesIO
@@ -10,10 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from backtrail.capture.exchange import Exchange, is_held_back, open_exchange
 from backtrail.capture.patching import Function, patch
-from backtrail.capture.responses import served_chunks
+from backtrail.capture.raw_bodies import Served, Watched
 from backtrail.capture.traffic import Request
 from backtrail.model.wire import WireResponse
-from backtrail.providers import protocol_for
 from backtrail.record.drivers import wait
 
 
@@ -24,10 +22,10 @@ def install(requests: ModuleType) -> None:
             described = _describe(request, options.get("timeout"))
             if is_held_back(described):
                 return _build(requests, adapter, request, WireResponse(200, [], []), BytesIO())
-            is_model_call = protocol_for(described.method, described.path)
-            if not is_model_call or (exchange := open_exchange(described, only_models=True)) is None:
+            translate = partial(_translate, requests, request)
+            if (exchange := open_exchange(described, translate, only_models=True)) is None:
                 return send(adapter, request, *args, **options)
-            with exchange.attempting(partial(_translate, requests, request)):
+            with exchange:
                 wait(exchange.directive)
                 if instead := exchange.directive.instead:
                     wire = instead()
@@ -35,11 +33,11 @@ def install(requests: ModuleType) -> None:
                     response = send(adapter, _edited(request, exchange), *args, **options)
                     if not exchange.directive.alter:
                         exchange.respond(response.status_code, response.headers.items())
-                        response.raw = _Raw(exchange, response.raw)
+                        response.raw = Watched(exchange, response.raw)
                         return response
                     wire = exchange.altered(response.status_code, response.headers.items(), response.content)
                 exchange.respond(wire.status, wire.headers)
-                return _build(requests, adapter, request, wire, _Raw(exchange, _Served(wire)))
+                return _build(requests, adapter, request, wire, Watched(exchange, Served(wire)))
 
         return send_recorded
 
@@ -79,31 +77,3 @@ def _build(requests: ModuleType, adapter: Any, request: Any, wire: WireResponse,
     response.encoding = requests.utils.get_encoding_from_headers(response.headers)
     response.raw, response.url, response.request, response.connection = raw, request.url, request, adapter
     return response
-
-
-class _Raw:
-    """Stands in for urllib3's response, and sees the decoded chunks that `requests` streams from it."""
-
-    def __init__(self, exchange: Exchange, inner: Any) -> None:
-        self._exchange = exchange
-        self._inner = inner
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def stream(self, *args: Any, **options: Any) -> Iterator[bytes]:
-        return self._exchange.watch(self._inner.stream(*args, **options))
-
-    def close(self) -> None:
-        self._exchange.close()
-        self._inner.close()
-
-
-class _Served:
-    def __init__(self, wire: WireResponse) -> None:
-        self._chunks = served_chunks(wire)
-
-    def stream(self, *_: Any, **__: Any) -> Iterator[bytes]:
-        return self._chunks
-
-    def close(self) -> None: ...

@@ -2,6 +2,7 @@
 
 import binascii
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +11,9 @@ import msgspec
 from backtrail import values
 from backtrail.jsontext import dumps
 from backtrail.model.events import NO_BODY, as_body
-from backtrail.model.messages import Message, Reply, ToolCall
+from backtrail.model.messages import Message, Reply, ToolCall, Usage
 from backtrail.model.wire import WireResponse
-from backtrail.providers.protocol import MALFORMED, Protocol
+from backtrail.providers.protocol import AWS_EVENTS, MALFORMED, Protocol, error_in
 from backtrail.record import failures
 from backtrail.record.content import Content
 from backtrail.record.drivers import wait, wait_async
@@ -26,38 +27,48 @@ def kept_headers(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [header for header in headers if _is_kept(header[0])]
 
 
+class _Gist(msgspec.Struct):
+    """As much of a model's reply as the recorder must know. Readers work out the rest."""
+
+    metrics: dict[str, Any] = {}
+    failed: bool = False
+    assembled: bytes = b""
+    """A stream that came to its end, in one piece."""
+
+
 def write_response(
     call: Call,
     protocol: Protocol | None,
     response: WireResponse,
+    data: bytes,
     attrs: dict[str, Any],
     error: BaseException | None,
 ) -> None:
-    """End the attempt. `attrs` says `incomplete` if the body was not read to its end."""
-    reply, assembled, metrics = _read(protocol, response) if protocol else (None, b"", {})
-    call.recorder.totals.update({name: count for name, count in metrics.items() if name.endswith("_tokens")})
-    if response.status >= 400 or (response.streamed and reply and reply.finish_reason):
+    """End the attempt. `data` is the body, and `attrs` says `incomplete` if it was not read to its end."""
+    gist = _read_gist(protocol, response, data, call) if protocol else None
+    if response.status >= 400 or (gist and gist.assembled):
         # SDKs close a stream at its last event, without reading on to the end.
         attrs.pop("incomplete", None)
-    elif response.streamed and reply and not reply.error:
+    elif response.streamed and gist and not gist.failed and protocol and protocol.conversational:
         attrs["incomplete"] = True
     if error is not None:
         attrs |= {"status": failures.status_of(error), "error_type": type(error).__name__}
         response.broken_by = values.encode(error)
     elif response.status >= 400:
         attrs |= {"status": "error", "error_type": f"HTTP {response.status}"}
-    elif reply and reply.error:
+    elif gist and gist.failed:
         attrs |= {"status": "error", "error_type": "APIError"}
 
-    content, attrs = call.recorder.content, {"http_status": response.status, **attrs}
+    content, body = call.recorder.content, NO_BODY
+    attrs["http_status"] = response.status
     if content.mode == "full":
         if response.streamed:
-            response.frames = content.redactor.stream(response.frames, assembled)
-        call.finish(attrs | {"body": "wire"}, metrics, content.keep(dumps(response)))
-    elif reply is not None:
-        call.finish(attrs | {"body": "reply"}, metrics, _abridged(reply, content))
-    else:
-        call.finish(attrs, metrics, NO_BODY)
+            response.frames = content.redactor.stream(response.frames, gist.assembled if gist else b"")
+        attrs["body"], body = "wire", content.keep(dumps(response))
+    elif protocol:
+        with suppress(*MALFORMED):
+            attrs["body"], body = "reply", _abridged(protocol.read_reply(protocol.body_of(response)), content)
+    call.finish(attrs, gist.metrics if gist else {}, body)
 
 
 def served_chunks(response: WireResponse) -> Iterator[bytes]:
@@ -77,9 +88,12 @@ async def served_chunks_async(response: WireResponse) -> AsyncIterator[bytes]:
 
 
 def _frames(response: WireResponse) -> Iterator[bytes]:
-    for frame in response.frames:
-        if frame.text:
-            yield binascii.a2b_base64(frame.text) if response.binary else frame.text.encode()
+    texts = (frame.text.encode() for frame in response.frames if frame.text)
+    if response.streamed and (response.header("content-type") or "").lower().startswith(AWS_EVENTS):
+        from backtrail.capture import aws_events
+
+        return map(aws_events.to_message, texts)
+    return map(binascii.a2b_base64, texts) if response.binary else texts
 
 
 def _break(cause: Any) -> None:
@@ -90,27 +104,24 @@ def _break(cause: Any) -> None:
         raise values.restore(cause)
 
 
-def _read(protocol: Protocol, response: WireResponse) -> tuple[Reply | None, bytes, dict[str, Any]]:
-    """The reply, a finished stream in one piece, and the numbers. Nothing, if the body is malformed."""
+def _read_gist(protocol: Protocol, response: WireResponse, data: bytes, call: Call) -> _Gist | None:
+    """`None` if the body is malformed."""
     try:
-        body = protocol.body_of(response)
-        reply = protocol.read_reply(body)
-        metrics = msgspec.to_builtins(reply.usage)
-        if response.streamed and (first_token_ms := _first_token_ms(protocol, response)) is not None:
-            metrics["first_token_ms"] = first_token_ms
+        body = protocol.parse_body(data, streamed=response.streamed)
+        has_ended = response.streamed and protocol.parse_reply(body).finish_reason
+        metrics = msgspec.to_builtins(protocol.read_usage(body))
+        if not all(type(count) is int for count in metrics.values()):
+            metrics = msgspec.to_builtins(msgspec.convert(metrics, Usage, strict=False))
+        gist = _Gist(metrics, bool(error_in(body)), dumps(body) if has_ended else b"")
     except MALFORMED:
-        return None, b"", {}
-    return reply, dumps(body) if response.streamed and reply.finish_reason else b"", metrics
-
-
-def _first_token_ms(protocol: Protocol, response: WireResponse) -> float | None:
-    """When the first text, reasoning or call came. Streams open with events that hold none."""
-    for frame in response.frames:
-        if isinstance(payload := frame.payload(), dict):
-            message = protocol.parse_reply(protocol.join([payload])).message
-            if message.text or message.reasoning or message.tool_calls or message.media:
-                return frame.ms
-    return None
+        return None
+    for name, count in metrics.items():
+        call.recorder.totals[name] += count
+    for frame in response.frames if response.streamed else ():
+        if protocol.token.search(frame.text):
+            metrics["first_token_ms"] = frame.ms
+            break
+    return gist
 
 
 def _abridged(reply: Reply, content: Content) -> msgspec.Raw:

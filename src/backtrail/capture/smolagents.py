@@ -46,7 +46,7 @@ def _tool(
     if sanitize_inputs_outputs:
         args, kwargs = unwrap_inputs(*args, **kwargs)
     named = _by_name(tool, args, kwargs)
-    step, output_type = ToolStep(scope, tool.name, named), tool.output_type
+    step, output_type = ToolStep(scope, tool.name, named, function=tool.forward), tool.output_type
 
     def call() -> Any:
         # The result is recorded before smolagents wraps it in a type of its own.
@@ -87,7 +87,9 @@ def _own_call(scope: Scope, original: Original, tool: Any, /, *_: Any, **__: Any
 
 
 def _validation(scope: Scope, original: Original, tool: Any, arguments: Any) -> Proceed:
-    return ToolStep(scope, tool.name, arguments).failing_if_refused()(original)
+    return ToolStep(
+        scope, tool.name, arguments, function=getattr(tool, "forward", None)
+    ).failing_if_refused()(original)
 
 
 def _agent(scope: Scope, original: Original, agent: Any, task: str, *_: Any, **__: Any) -> Proceed:

@@ -12,6 +12,7 @@ from backtrail.record.retries import about_to_repeat, note_retry
 from backtrail.record.seam import last_failed
 
 _AFTER_WAIT = "_backtrail_after_wait"
+_FAILED_BEFORE = "_backtrail_failed_before"
 
 
 def install(tenacity: ModuleType) -> None:
@@ -20,7 +21,7 @@ def install(tenacity: ModuleType) -> None:
     def _(begin_iteration: Function) -> Function:
         def begin(retrying: Any, state: Any) -> None:
             if state.outcome is None:
-                last_failed.set(None)
+                vars(state)[_FAILED_BEFORE] = _latest_failure()
                 if start_attempt := vars(state).pop(_AFTER_WAIT, None):
                     start_attempt()
             begin_iteration(retrying, state)
@@ -38,8 +39,13 @@ def install(tenacity: ModuleType) -> None:
         return note_and_prepare
 
 
+def _latest_failure() -> tuple[str, int] | None:
+    failed = last_failed.get()
+    return (failed.scope.span_id, failed.attempt) if failed else None
+
+
 def _note_retry(state: Any, error: BaseException) -> None:
-    if (failed := last_failed.get()) is not None:
+    if (failed := last_failed.get()) and _latest_failure() != vars(state).get(_FAILED_BEFORE):
         note_retry(failed.scope, failed.attempt, error, state.upcoming_sleep, library="tenacity")
         about_to_repeat.set(failed)
         return

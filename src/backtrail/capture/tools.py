@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from backtrail import values
+from backtrail.record.callsite import innermost
 from backtrail.record.context import Scope
 from backtrail.record.drivers import drive, drive_async
 from backtrail.record.seam import Call, Directive
@@ -23,8 +24,6 @@ _running: ContextVar["ToolStep | None"] = ContextVar("backtrail_running_tool", d
 class ToolStep(Call):
     """Recorded at the level of the tool's own result, so that a plain value can stand in for that."""
 
-    __slots__ = ("_changes", "_fit", "failure")
-
     def __init__(
         self,
         scope: Scope,
@@ -32,15 +31,28 @@ class ToolStep(Call):
         arguments: Any,
         call_id: str | None = None,
         *,
+        function: object = None,
         fit: Callable[[Any], Any] | None = None,
     ) -> None:
-        """`fit` makes a value from a fork or a fault into one that the framework takes from a tool."""
+        """`function` is the tool's own, if it has one.
+
+        `fit` makes a value from a fork or a fault into one that the framework takes from a tool.
+        """
         payload = values.dump(arguments if isinstance(arguments, dict) else {"input": arguments})
         super().__init__(scope, "tool", name, payload, {"call_id": call_id} if call_id else {})
+        self.runs(function)
         self._fit = fit
         self._changes: Changes = {}
         self.failure: str | None = None
         """Set to an error's type, it makes a failed step of one that returns."""
+
+    def runs(self, function: object) -> None:
+        """Name the tool's own function, which the step points at and which a replay watches for."""
+        self.function = innermost(function)
+        if self.function:
+            self.attrs["implementation"] = self.recorder.content.redactor.label(
+                f"{self.function.__globals__.get('__name__')}:{self.function.__code__.co_qualname}"
+            )
 
     def run(self, perform: Callable[[Changes], Any]) -> Any:
         with self._as_running():
@@ -106,4 +118,4 @@ def left_to_decorator(scope: Scope, name: str, *functions: object) -> bool:
 def note_bodiless(scope: Scope, *names: str) -> None:
     """Say that the framework answers calls to `names` itself: none hides a tool that replay would run."""
     for name in names:
-        scope.recorder.note("tool.bodiless", {"name": scope.recorder.content.redactor.text(name)})
+        scope.recorder.note("tool.bodiless", {"name": scope.recorder.content.redactor.label(name)})

@@ -7,23 +7,34 @@ from functools import cache, lru_cache
 
 from backtrail.providers.protocol import Protocol
 
-_CLASSES = {
-    "openai.chat": "openai_chat:OpenAIChat",
-    "openai.responses": "openai_responses:OpenAIResponses",
-    "openai.embeddings": "embeddings:OpenAIEmbeddings",
-    "anthropic.messages": "anthropic:AnthropicMessages",
-    "gemini": "gemini:Gemini",
-    "gemini.embeddings": "embeddings:GeminiEmbeddings",
-    "function": "function:Function",
-    "native": "native:Native",
-}
-_PATH_ENDINGS = {
-    "openai.chat": r"/chat/completions",
-    "openai.responses": r"/responses",
-    "openai.embeddings": r"/embeddings",
-    "anthropic.messages": r"/v1/messages|/publishers/anthropic/models/(?!count-tokens)[^/]+:\w*[rR]awPredict",
-    "gemini": r":generateContent|:streamGenerateContent",
-    "gemini.embeddings": r":embedContent|:batchEmbedContents",
+_ON_BEDROCK = r"/model/[^/]*[.:].*/"
+# Each protocol's class, and how the paths of its requests end. The first that fits is taken.
+_KNOWN = {
+    "openai.chat": ("openai_chat:OpenAIChat", r"/chat/completions|/text/chatcompletion_v2"),
+    "openai.responses": ("openai_responses:OpenAIResponses", r"/responses"),
+    "openai.embeddings": ("embeddings:OpenAIEmbeddings", r"(?<!/api)/embeddings"),
+    "anthropic.messages": (
+        "anthropic:AnthropicMessages",
+        r"/v1/messages|/publishers/anthropic/models/(?!count-tokens)[^/]+:\w*[rR]awPredict",
+    ),
+    "anthropic.bedrock": (
+        "bedrock:InvokedAnthropic",
+        r"/model/.*anthropic\..*/invoke(-with-response-stream)?",
+    ),
+    "bedrock.converse": ("bedrock:Converse", rf"{_ON_BEDROCK}converse(-stream)?"),
+    "gemini": ("gemini:Gemini", r":generateContent|:streamGenerateContent"),
+    "gemini.embeddings": ("embeddings:GeminiEmbeddings", r":embedContent|:batchEmbedContents"),
+    "dashscope": ("dashscope:DashScope", r"/services/aigc/(text|multimodal)-generation/generation"),
+    "ollama.chat": ("ollama:OllamaChat", r"/api/chat"),
+    "unread": (
+        "unread:Unread",
+        rf"{_ON_BEDROCK}invoke(-with-response-stream)?"
+        r"|/publishers/\w[^/]*/models/(?!count-tokens)[^/]+:(predict|rawPredict|streamRawPredict)"
+        r"|/completions|/responses/compact|/images/generations|/interactions|/rerank"
+        r"|/api/(generate|embed|embeddings)|/embeddings/(multimodal|text-embedding/text-embedding)",
+    ),
+    "function": ("function:Function", None),
+    "native": ("native:Native", None),
 }
 
 
@@ -34,10 +45,10 @@ class _Protocols(Mapping[str, Protocol]):
         return _load(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_CLASSES)
+        return iter(_KNOWN)
 
     def __len__(self) -> int:
-        return len(_CLASSES)
+        return len(_KNOWN)
 
 
 PROTOCOLS: Mapping[str, Protocol] = _Protocols()
@@ -48,12 +59,12 @@ def protocol_for(method: str, path: str) -> Protocol | None:
     """The protocol that an HTTP request speaks, or `None` if it is no model call."""
     if method != "POST":
         return None
-    names = (name for name, ending in _PATH_ENDINGS.items() if re.search(f"(?:{ending})/?$", path))
+    names = (name for name, (_, end) in _KNOWN.items() if end and re.search(f"(?:{end})/?$", path))
     return next(map(_load, names), None)
 
 
 @cache
 def _load(name: str) -> Protocol:
-    module, _, cls = _CLASSES[name].partition(":")
+    module, _, cls = _KNOWN[name][0].partition(":")
     protocol: Protocol = getattr(importlib.import_module(f"{__name__}.{module}"), cls)()
     return protocol

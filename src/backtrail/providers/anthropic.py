@@ -13,6 +13,7 @@ from backtrail.providers.parts import (
     merged,
     read_arguments,
     read_role,
+    run_on,
     split_results,
     sum_known,
     unread,
@@ -37,20 +38,13 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
-# Each delta's own field, and the kind of block that it adds to.
-_DELTAS = {
-    "text_delta": ("text", "text"),
-    "thinking_delta": ("thinking", "thinking"),
-    "compaction_delta": ("content", "compaction"),
-    "input_json_delta": ("partial_json", "tool_use"),
-}
 
 
 class AnthropicMessages(Protocol):
     name = "anthropic.messages"
     message_fields = ("system", "messages")
     model_in_path = r"(?<=/publishers/anthropic/models/)[^/:]+"
-    editable = ("system", "model", "temperature")
+    editable: tuple[str, ...] = ("system", "model", "temperature")
     keeps_instructions = True
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
@@ -69,26 +63,25 @@ class AnthropicMessages(Protocol):
             message=merged("assistant", _read_blocks(body.get("content")), separator=""),
             model=body.get("model"),
             finish_reason=reason and _FINISH_REASONS.get(reason, reason),
-            usage=_usage(body.get("usage") or {}),
+            usage=self.read_usage(body),
             id=body.get("id"),
             error=error_in(body),
         )
+
+    def read_usage(self, body: Json) -> Usage:
+        return _usage(body.get("usage") or {})
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}
         usage: Json = {}
         blocks: dict[int, Json] = {}
-        deltas: dict[tuple[int, str, str], list[str]] = defaultdict(list)
-        others: list[Json] = []
+        deltas: dict[int, list[Json]] = defaultdict(list)
         for payload in payloads:
             match payload.get("type"):
                 case "content_block_delta":
-                    if target := _DELTAS.get(payload["delta"].get("type")):
-                        deltas[payload["index"], *target].append(payload["delta"].get(target[0]) or "")
-                    elif payload["delta"].get("type") != "signature_delta":
-                        others.append(payload["delta"])
+                    deltas[payload["index"]].append(payload["delta"])
                 case "content_block_start":
-                    blocks[payload["index"]] = dict(payload["content_block"])
+                    blocks[payload["index"]] = payload["content_block"]
                 case "message_start":
                     body |= payload["message"]
                     usage |= body.get("usage") or {}
@@ -96,17 +89,18 @@ class AnthropicMessages(Protocol):
                     body |= payload.get("delta") or {}
                     # The counts are cumulative, and those that are left out or null still stand.
                     usage |= {key: n for key, n in (payload.get("usage") or {}).items() if n is not None}
-                case "error":
-                    body["error"] = payload.get("error")
-        for (index, field, kind), texts in deltas.items():
-            block, text = blocks.setdefault(index, {"type": kind}), "".join(texts)
-            block |= {"input": read_arguments(text)} if kind == "tool_use" else {field: text}
+                case "error" | None:
+                    body["error"] = error_in(payload) or body.get("error")
+        for index, parts in deltas.items():
+            texts, others = run_on(parts)
+            texts.pop("type", None)
+            if "partial_json" in texts:
+                texts["input"] = read_arguments(texts.pop("partial_json"))
+            blocks[index] = blocks.get(index, {}) | texts | unread(others)
         if body.get("stop_reason") is None:
             # The first event's count is of the first token or so, not of what was generated.
             usage.pop("output_tokens", None)
-        return (
-            body | {"content": [blocks[index] for index in sorted(blocks)], "usage": usage} | unread(others)
-        )
+        return body | {"content": [blocks[index] for index in sorted(blocks)], "usage": usage}
 
     def continues(self, params: Json) -> str | None:
         thread = params.get("thread")
@@ -204,15 +198,15 @@ def _read_source(kind: str, source: Json) -> Message:
 
 def _usage(usage: Json) -> Usage:
     # Compacting the context is billed, but left out of the top-level counts.
-    parts = [usage, *(part for part in usage.get("iterations") or () if part.get("type") == "compaction")]
-
-    def count(field: str) -> int | None:
-        return sum_known(*(part.get(field) for part in parts))
-
-    read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    for part in usage.get("iterations") or ():
+        if part.get("type") == "compaction":
+            usage = usage | {
+                key: sum_known(usage.get(key), part[key]) for key in part if key.endswith("_tokens")
+            }
+    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
     return Usage(
-        input_tokens=sum_known(count("input_tokens"), read, written),
-        output_tokens=count("output_tokens"),
+        input_tokens=sum_known(usage.get("input_tokens"), read, written),
+        output_tokens=usage.get("output_tokens"),
         cache_read_tokens=read,
         cache_write_tokens=written,
         reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),

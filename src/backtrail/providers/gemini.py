@@ -9,7 +9,6 @@ from typing import Any
 
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Reply, ToolCall, ToolSchema, Usage
-from backtrail.model.wire import WireResponse
 from backtrail.providers.parts import (
     finish_reason_of,
     fresh_id,
@@ -75,10 +74,13 @@ class Gemini(Protocol):
             message=message,
             model=body.get("modelVersion"),
             finish_reason=finish_reason_of(Reply(message)) if reason == "stop" else reason,
-            usage=read_usage(body.get("usageMetadata") or {}),
+            usage=self.read_usage(body),
             id=body.get("responseId"),
             error=error_in(body),
         )
+
+    def read_usage(self, body: Json) -> Usage:
+        return read_usage(body.get("usageMetadata") or {})
 
     def read_params(self, params: Json) -> Json:
         given = _camel(params)
@@ -88,12 +90,6 @@ class Gemini(Protocol):
         if calling.get("mode") == "ANY" and len(names := calling.get("allowedFunctionNames") or []) == 1:
             known["tool_choice"] = {"name": names[0]}
         return params | known
-
-    def body_of(self, response: WireResponse) -> Json:
-        # Without `alt=sse`, a stream is one JSON array.
-        if not response.streamed and response.text.startswith("["):
-            return self.join(response.frames[0].payload() or [])
-        return super().body_of(response)
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}

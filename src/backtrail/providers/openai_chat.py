@@ -3,15 +3,22 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import repeat, takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
-from backtrail.providers.parts import finish_reason_of, fresh_id, read_arguments, read_role, unread
+from backtrail.providers.parts import (
+    finish_reason_of,
+    fresh_id,
+    last_given,
+    read_arguments,
+    read_role,
+    run_on,
+    unread,
+)
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
-_TEXT_DELTAS = ("content", "reasoning_content", "reasoning", "refusal")
 AZURE_DEPLOYMENT = r"(?<=/openai/deployments/)[^/]+"
 
 
@@ -29,19 +36,22 @@ class OpenAIChat(Protocol):
     def parse_reply(self, body: Json) -> Reply:
         return read_completion(body)
 
+    def read_usage(self, body: Json) -> Usage:
+        return read_usage(body)
+
     def read_params(self, params: Json) -> Json:
         limit = params.get("max_completion_tokens")
         return params if limit is None else params | {"max_tokens": limit}
 
     def join(self, payloads: list[Json]) -> Json:
-        body: Json = {}
-        choices: dict[int, _Choice] = defaultdict(_Choice)
+        choices: dict[int, list[Json]] = defaultdict(list)
         for payload in payloads:
             for choice in payload.get("choices") or ():
-                choices[choice.get("index") or 0].add(choice)
-        for key in ("id", "model", "usage", "error"):
-            body[key] = next(filter(None, map(dict.get, reversed(payloads), repeat(key))), None)
-        return body | {"choices": [choices[index].whole() for index in sorted(choices)]}
+                choices[choice.get("index") or 0].append(choice)
+        body = {field: last_given(payloads, field) for field in ("id", "model", "usage", "error")}
+        if payloads and not body["error"]:
+            body["error"] = error_in(payloads[-1])
+        return body | {"choices": [_join_choice(choices[index]) for index in sorted(choices)]}
 
     def edited(self, request: Json, edits: Json) -> Json:
         if "system" in edits:
@@ -84,50 +94,39 @@ class OpenAIChat(Protocol):
         yield "data: [DONE]\n\n"
 
 
-class _Choice:
-    """One choice of a stream, as its deltas arrive."""
+def _join_choice(parts: list[Json]) -> Json:
+    message, others = run_on([delta for part in parts if (delta := part.get("delta"))])
+    if others:
+        calls = list(chain(*others.pop("tool_calls", ())))
+        calls += [{"function": function} for function in others.pop("function_call", ())]
+        message["tool_calls"] = _join_calls(calls)
+        others["custom"] = [call for call in calls if not call.get("function")]
+        message["reasoning_details"] = list(chain(*others.get("reasoning_details", ())))
+        if spoken := run_on(others.pop("audio", ()))[0].get("transcript"):
+            message["content"] = message.get("content", "") + spoken
+    choice = {"message": message | {"role": "assistant"}, "finish_reason": last_given(parts, "finish_reason")}
+    # Kimi gives the usage in the last choice.
+    return choice | {"usage": parts[-1].get("usage")} | unread(others)
 
-    def __init__(self) -> None:
-        self.texts: dict[str, list[str]] = defaultdict(list)
-        self.calls: list[Json] = []
-        self._open_calls: dict[Any, Json] = {}
-        self._others: list[Json] = []
-        self.finish_reason: str | None = None
 
-    def add(self, choice: Json) -> None:
-        self.finish_reason = choice.get("finish_reason") or self.finish_reason
-        for key, value in (choice.get("delta") or {}).items():
-            if key in _TEXT_DELTAS and isinstance(value, str):
-                self.texts[key].append(value)
-            elif key == "audio" and value:
-                self.texts["content"].append(value.get("transcript") or "")
-            elif key in ("tool_calls", "function_call") and value:
-                self._add_calls(value if key == "tool_calls" else [{"index": 0, "function": value}])
-            elif value and key != "role":
-                self._others.append({key: value})
-
-    def _add_calls(self, parts: list[Json]) -> None:
-        for part in parts:
-            function, call = part.get("function") or {}, self._open_calls.get(part.get("index"))
-            # Some compatible hosts send whole calls with no index, or all with the same one.
-            if call is None or (
-                function.get("name") and call["name"] and part.get("id") not in (None, "", call["id"])
-            ):
-                call = self._open_calls[part.get("index")] = {"name": "", "arguments": []}
-                self.calls.append(call)
-            if not function:
-                self._others.append(part)
-            call["id"] = part.get("id") or call.get("id")
-            call["name"] = function.get("name") or call["name"]
-            call["arguments"].append(as_text(function.get("arguments") or ""))
-
-    def whole(self) -> Json:
-        message: Json = {key: "".join(parts) for key, parts in self.texts.items()}
-        message["tool_calls"] = [
-            {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
-            for call in self.calls
-        ]
-        return {"message": message, "finish_reason": self.finish_reason} | unread(self._others)
+def _join_calls(parts: Iterable[Json]) -> list[Json]:
+    calls: list[Json] = []
+    open_calls: dict[Any, Json] = {}
+    for part in parts:
+        function, call = part.get("function") or {}, open_calls.get(part.get("index"))
+        # Some compatible hosts send whole calls with no index, or all with the same one.
+        if call is None or (
+            function.get("name") and call["name"] and part.get("id") not in (None, "", call["id"])
+        ):
+            call = open_calls[part.get("index")] = {"id": None, "name": "", "arguments": []}
+            calls.append(call)
+        call["id"] = part.get("id") or call["id"]
+        call["name"] = function.get("name") or call["name"]
+        call["arguments"].append(as_text(function.get("arguments") or ""))
+    return [
+        {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
+        for call in calls
+    ]
 
 
 def read_completion(body: Json) -> Reply:
@@ -137,7 +136,7 @@ def read_completion(body: Json) -> Reply:
         message=read_message({**(choice.get("message") or {}), "role": "assistant"}),
         model=body.get("model"),
         finish_reason="tool_calls" if reason == "function_call" else reason,
-        usage=_usage(body.get("usage") or {}),
+        usage=read_usage(body),
         id=body.get("id"),
         error=error_in(body),
     )
@@ -160,7 +159,7 @@ def read_message(item: Json) -> Message:
     return Message(
         role=read_role(item.get("role")),
         text="\n".join(filter(None, texts)) or item.get("refusal") or "",
-        reasoning=as_text(item.get("reasoning_content") or item.get("reasoning") or ""),
+        reasoning=_reasoning(item),
         tool_calls=[_tool_call(call) for call in calls],
         tool_call_id=item.get("tool_call_id"),
         name=item.get("name"),
@@ -175,6 +174,12 @@ def with_system(messages: list[Json], system: str) -> list[Json]:
     return [{"role": role, "content": system}, *messages[len(opening) :]]
 
 
+def _reasoning(message: Json) -> str:
+    if thoughts := message.get("reasoning_content") or message.get("reasoning"):
+        return as_text(thoughts)
+    return "".join(detail.get("text") or "" for detail in message.get("reasoning_details") or ())
+
+
 def _tool_call(call: Json) -> ToolCall:
     if custom := call.get("custom"):
         return ToolCall(custom.get("name", ""), {"input": custom.get("input")}, call.get("id"))
@@ -186,6 +191,10 @@ def _media(part: Json) -> Media | None:
     match part:
         case {"image_url": {"url": str(url)} | str(url)}:
             return Media("image", url)
+        case {"image": str(url)}:
+            return Media("image", url)
+        case {"video_url": {"url": str(url)}} | {"video": str(url)}:
+            return Media("video", url)
         case {"type": "input_image", "file_id": str(url)}:
             return Media("image", url)
         case {"input_audio": {"data": str(data), "format": str(encoding)}}:
@@ -197,12 +206,16 @@ def _media(part: Json) -> Media | None:
     return None
 
 
-def _usage(usage: Json) -> Usage:
-    prompt = usage.get("prompt_tokens_details") or {}
+def read_usage(body: Json) -> Usage:
+    usage = body.get("usage") or (body.get("choices") or [{}])[0].get("usage") or {}
+    # Compatible hosts have their own names and places for cached tokens.
+    counts = usage | {
+        name: n for name, n in (usage.get("prompt_tokens_details") or {}).items() if n is not None
+    }
     return Usage(
         input_tokens=usage.get("prompt_tokens"),
         output_tokens=usage.get("completion_tokens"),
-        cache_read_tokens=prompt.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
-        cache_write_tokens=prompt.get("cache_write_tokens"),
-        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        cache_read_tokens=counts.get("cached_tokens", counts.get("prompt_cache_hit_tokens")),
+        cache_write_tokens=counts.get("cache_write_tokens", counts.get("cache_creation_input_tokens")),
+        reasoning_tokens=(usage.get("completion_tokens_details") or usage).get("reasoning_tokens"),
     )

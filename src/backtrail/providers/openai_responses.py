@@ -4,17 +4,17 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from backtrail.jsontext import as_text
+from backtrail.jsontext import as_text, loads
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
-from backtrail.model.wire import WireResponse
 from backtrail.providers.openai_chat import read_message, read_tool, with_system
 from backtrail.providers.parts import finish_reason_of, fresh_id, merged, read_arguments, read_role, unread
 from backtrail.providers.protocol import Json, Protocol, error_in, sse
 
 # Any delta but the two kinds that a completed response is sure to repeat.
-_UNREPEATED = re.compile(r'\.delta"(?<!output_text\.delta")(?<!function_call_arguments\.delta")')
+_UNREPEATED = re.compile(rb'\.delta"(?<!output_text\.delta")(?<!function_call_arguments\.delta")')
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
 _CALL_LABELS = ("id", "call_id", "type", "status", "name", "result", "output")
 # What each kind of delta adds to, as the item that a stream cut short amounts to.
@@ -32,6 +32,7 @@ class OpenAIResponses(Protocol):
     name = "openai.responses"
     message_fields = ("instructions", "input")
     editable = ("system", "model", "temperature")
+    token = re.compile(r'\.delta"|_call"')
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
         if isinstance(item, str):
@@ -44,34 +45,38 @@ class OpenAIResponses(Protocol):
     def parse_reply(self, body: Json) -> Reply:
         parts = [part for item in body.get("output") or () if (part := read_item(item))]
         message = merged("assistant", (part for part in parts if part.role == "assistant"))
-        usage = body.get("usage") or {}
-        sent, received = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
         return Reply(
             message=message,
             model=body.get("model"),
             finish_reason=_finish_reason(body, message),
-            usage=Usage(
-                usage.get("input_tokens"),
-                usage.get("output_tokens"),
-                sent.get("cached_tokens"),
-                sent.get("cache_write_tokens"),
-                received.get("reasoning_tokens"),
-            ),
+            usage=self.read_usage(body),
             id=body.get("id"),
             error=error_in(body),
+        )
+
+    def read_usage(self, body: Json) -> Usage:
+        usage = body.get("usage") or {}
+        sent, received = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
+        return Usage(
+            input_tokens=usage.get("input_tokens"),
+            output_tokens=usage.get("output_tokens"),
+            cache_read_tokens=sent.get("cached_tokens"),
+            cache_write_tokens=sent.get("cache_write_tokens"),
+            reasoning_tokens=received.get("reasoning_tokens"),
         )
 
     def read_params(self, params: Json) -> Json:
         limit = params.get("max_output_tokens")
         return params if limit is None else params | {"max_tokens": limit}
 
-    def body_of(self, response: WireResponse) -> Json:
+    def parse_body(self, data: bytes, *, streamed: bool) -> Json:
         # A stream's last event holds the whole response, though some hosts leave its output empty.
-        match response.frames[-1].payload() if response.streamed and response.frames else None:
-            case {"type": "response.completed", "response": {"output": [_, *_]} as whole}:
-                if not _UNREPEATED.search(response.text):
-                    return dict(whole)
-        return super().body_of(response)
+        if streamed and not _UNREPEATED.search(data):
+            with suppress(ValueError):
+                match loads(data[data.rfind(b"\ndata:") + len(b"\ndata:") :]):
+                    case {"type": "response.completed", "response": {"output": [_, *_]} as whole}:
+                        return dict(whole)
+        return super().parse_body(data, streamed=streamed)
 
     def join(self, payloads: list[Json]) -> Json:
         body: Json = {}

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 from backtrail.jsontext import loads_or_text
@@ -58,8 +59,25 @@ def finish_reason_of(reply: Reply) -> str:
     return "tool_calls" if any(not call.hosted for call in reply.message.tool_calls) else "stop"
 
 
-def unread(deltas: list[Any]) -> dict[str, Any]:
+def last_given(payloads: list[dict[str, Any]], field: str) -> Any:
+    return next(filter(None, map(dict.get, reversed(payloads), repeat(field))), None)
+
+
+def run_on(deltas: Iterable[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """A stream's deltas by field: the text of each as one string, and the lists of all other values."""
+    texts: dict[str, list[str]] = defaultdict(list)
+    others: dict[str, list[Any]] = defaultdict(list)
+    for delta in deltas:
+        for field, value in delta.items():
+            if value:
+                (texts if type(value) is str else others)[field].append(value)
+    return {field: "".join(pieces) for field, pieces in texts.items()}, others
+
+
+def unread(deltas: Any) -> dict[str, Any]:
     """A field for a joined body, in which the strings of deltas that no reader knows run on, key by key."""
+    if not deltas:
+        return {}
     texts: dict[str, list[str]] = defaultdict(list)
 
     def collect(key: str, value: Any) -> None:
@@ -73,7 +91,7 @@ def unread(deltas: list[Any]) -> dict[str, Any]:
                 collect(f"{key}.{name}", item)
 
     collect("", deltas)
-    return {"unread": ["".join(pieces) for pieces in texts.values()]} if texts else {}
+    return {"unread": ["".join(pieces) for pieces in texts.values()]}
 
 
 def sum_known(*counts: int | None) -> int | None:

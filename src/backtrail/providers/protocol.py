@@ -3,20 +3,26 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps, loads
-from backtrail.model.messages import Message, Reply, ToolSchema
+from backtrail.model.messages import Message, Reply, ToolSchema, Usage
 from backtrail.model.wire import Frame, WireResponse
 
 Json = dict[str, Any]
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What the readers raise on JSON of another shape. Traffic is recorded as it was, however wrong."""
+
+AWS_EVENTS = "application/vnd.amazon.eventstream"
+"""Kept as server-sent events, and turned back into Amazon's own framing when it is served."""
+
+_BARE_ERROR = {"message", "code", "type", "object", "param", "request_id"}
+_DATA = re.compile(rb"data: ?(\{.*)")
+_decode_lines = msgspec.json.Decoder(Json).decode_lines
 
 
 class Protocol(ABC):
@@ -25,13 +31,18 @@ class Protocol(ABC):
     """The request's fields that hold the conversation, in the order that the model reads them."""
     tools_field = "tools"
     conversational = True
-    """False for embeddings, whose input and reply are no part of a run's transcript or answer."""
+    """False for embeddings and the like, which are no part of a run's transcript or answer."""
     model_in_path: str | None = None
     """A pattern for the model's name, where a path can hold it."""
     editable: tuple[str, ...] = ()
     """Which of `system`, `model`, `temperature` and `seed` a request can carry."""
     keeps_instructions = False
     """A request that continues history on the server inherits its system prompt and tools too."""
+    stream_type = "text/event-stream"
+    token = re.compile(
+        r'"(?:content|reasoning\w*|refusal|transcript|text|thinking|name|data|response)": ?"[^"]'
+    )
+    """Found in an event that carries text, reasoning or a call. Streams open with events that hold none."""
 
     @abstractmethod
     def read_messages(self, field: str, item: Any) -> list[Message]:
@@ -50,22 +61,34 @@ class Protocol(ABC):
         # Checked, so that no reader meets a count that is text. Some hosts do send "20" or 20.0.
         return msgspec.convert(msgspec.to_builtins(self.parse_reply(body)), Reply, strict=False)
 
+    def read_usage(self, body: Json) -> Usage:
+        """The reply's counts, as sent. The recorder calls this for every reply, so it should be quick."""
+        return self.parse_reply(body).usage
+
     def read_params(self, params: Json) -> Json:
         """The request's other fields, with `temperature`, `seed` and `max_tokens` under those names."""
         return params
 
     def join(self, payloads: list[Json]) -> Json:
-        """The plain body that the payloads of a stream, or any stretch of them, add up to.
+        """The plain body that the payloads of a stream, which may have been cut short, add up to.
 
         It must hold all streamed text, run on: a stream is searched for secrets only if this body has one.
         """
         return payloads[-1] if payloads else {}
 
     def body_of(self, response: WireResponse) -> Json:
-        if response.streamed:
-            return self.join([payload for payload in _payloads(response.frames) if isinstance(payload, dict)])
-        payload = response.frames[0].payload() if response.frames else None
-        return payload if isinstance(payload, dict) else {}
+        return self.parse_body(response.text.encode(), streamed=response.streamed)
+
+    def parse_body(self, data: bytes, *, streamed: bool) -> Json:
+        """A plain body, or the one that a stream adds up to. Empty, if it is no JSON object."""
+        if streamed:
+            return self.join(_payloads(data))
+        try:
+            body = loads(data)
+        except ValueError:
+            return {}
+        # Unless it is asked for events, Gemini streams one JSON array.
+        return body if isinstance(body, dict) else self.join(body) if isinstance(body, list) else {}
 
     def model_in(self, path: str) -> str | None:
         """The model, where the path names it."""
@@ -118,7 +141,7 @@ class Protocol(ABC):
         if not streamed:
             return _json_response(200, body)
         frames = [Frame(0.0, event) for event in self.write_stream(body)]
-        return WireResponse(200, [("content-type", "text/event-stream")], frames, streamed=True)
+        return WireResponse(200, [("content-type", self.stream_type)], frames, streamed=True)
 
     def render_error(
         self, status: int, message: str, headers: Iterable[tuple[str, str]] = ()
@@ -140,26 +163,32 @@ class Protocol(ABC):
 
 
 def error_in(body: Json) -> str | None:
-    """The message of an error body, which the major providers all shape alike."""
-    error = body.get("error")
-    if not error:
-        return None
-    return str(error.get("message") or error) if isinstance(error, dict) else str(error)
+    """The message of an error body, which most providers shape alike."""
+    if error := body.get("error"):
+        return str(error.get("message") or error) if isinstance(error, dict) else str(error)
+    if "message" in body and body.keys() <= _BARE_ERROR and isinstance(body["message"], str):
+        return body["message"]
+    # MiniMax's, which comes with HTTP 200.
+    if (status := body.get("base_resp")) and status.get("status_code"):
+        return str(status.get("status_msg") or status)
+    return None
 
 
-def sse(payload: Json) -> str:
-    """One server-sent event, named for its payload's type if that has one."""
-    name = f"event: {payload['type']}\n" if "type" in payload else ""
-    return f"{name}data: {dumps(payload).decode()}\n\n"
+def sse(payload: Json, name: str | None = None) -> str:
+    """One server-sent event. By default it is named for its payload's type, if that has one."""
+    name = name or payload.get("type")
+    return (f"event: {name}\n" if name else "") + f"data: {dumps(payload).decode()}\n\n"
 
 
-def _payloads(frames: list[Frame]) -> list[Any]:
-    """Parsed as one array where each event ends with one line of data, as nearly all do."""
-    if frames and not frames[0].text.startswith("{"):
-        lines = [data for frame in frames if "{" in (data := frame.text.partition("data:")[2])]
-        with suppress(ValueError):
-            return list(loads(f"[{','.join(lines)}]"))
-    return [frame.payload() for frame in frames]
+def _payloads(stream: bytes) -> list[Json]:
+    """The JSON objects in a stream of server-sent events or of lines."""
+    is_lines = stream.startswith(b"{")
+    try:
+        return _decode_lines(stream if is_lines else b"\n".join(_DATA.findall(stream)))
+    except (ValueError, RecursionError):
+        # An event is torn or malformed, or spreads its data over several lines.
+        events = re.split("\n" if is_lines else "\n\r?\n", stream.decode(errors="replace"))
+        return [payload for event in events if isinstance(payload := Frame(0.0, event).payload(), dict)]
 
 
 def _json_response(status: int, body: Json, headers: Iterable[tuple[str, str]] = ()) -> WireResponse:

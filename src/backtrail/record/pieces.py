@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _LONG_VALUE_BYTES = 256
 _SHORT_PIECE_BYTES = 4096
 _MAX_REMEMBERED_PIECES = 50_000
+_BRACKET, _BACKSLASH, _NEWLINE, _RETURN = b"[\\\n\r"
 
 split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
@@ -40,20 +41,20 @@ class PieceWriter:
 
     def condense(self, request: dict[str, Raw], dialect: str, content: "Content") -> Raw:
         """The body to store for `request`. Its new pieces are written first."""
-        settings: dict[str, Any] = {}
+        settings: dict[str, Raw] = {}
         references: dict[str, Any] = {}
         for field, value in request.items():
-            opening = bytes(memoryview(value)[:1])
+            opening = memoryview(value)[0]
             if content.mode == "none":
-                if field == "model" or opening not in (b"[", b"{", b'"'):
+                if field == "model" or opening not in b'[{"':
                     settings[field] = value
-            elif opening == b"[" or len(value) > _LONG_VALUE_BYTES:
-                single = opening != b"["
-                items = [value] if single else _split_list(value)
-                references[field] = reference(*self._add((dialect, field), items, content), single=single)
+            elif opening == _BRACKET:
+                references[field] = reference(*self._add((dialect, field), _split_list(value), content))
+            elif len(value) > _LONG_VALUE_BYTES:
+                references[field] = reference(*self._add((dialect, field), [value], content), single=True)
             else:
-                settings[field] = loads(value)
-        kept = content.redactor.json(dumps(settings))
+                settings[field] = value
+        kept = content.redactor.json(_on_one_line(dumps(settings)))
         return Raw(dumps(split_object(kept) | references))
 
     def _add(self, key: tuple[str, str], items: list[Raw], content: "Content") -> tuple[str, list[list[int]]]:
@@ -88,11 +89,15 @@ class PieceWriter:
 
 
 def _keep(pieces: list[Raw], content: "Content") -> Raw:
-    # Parsing and writing again puts each piece on one line, with any script as typed.
     if content.mode == "full":
-        data = dumps(pieces)
-        text = data.decode()
-        # Most SDKs send it like that already. A search for one character is much the quicker.
-        is_escaped = "\\" in text and "\\u" in text
-        return content.keep(dumps(loads(data)) if is_escaped or "\n" in text or "\r" in text else data)
+        return content.keep(_on_one_line(dumps(pieces)))
     return Raw(dumps([content.keep(dumps(loads(piece))) for piece in pieces]))
+
+
+def _on_one_line(data: bytes) -> bytes:
+    """The same JSON as valid UTF-8 on one line, with any script as typed. Most SDKs send it like that."""
+    if _NEWLINE in data or _RETURN in data or (_BACKSLASH in data and b"\\u" in data):
+        return dumps(loads(data))
+    if not data.isascii():
+        data.decode()
+    return data

@@ -6,7 +6,7 @@ from typing import Any
 from backtrail.model.events import CALL_EVENTS
 from backtrail.record.context import Scope
 from backtrail.record.failures import http_status_of, status_of
-from backtrail.record.seam import Call, recorded_name
+from backtrail.record.seam import Call
 
 about_to_repeat: ContextVar[Call | None] = ContextVar("backtrail_about_to_repeat", default=None)
 """The failed call that a retry library has said it will make again."""
@@ -37,7 +37,7 @@ def begin_unasked(call: Call) -> None:
 
 def repeated(failed: Call, scope: Scope, name: str, payload: bytes) -> Call | None:
     """`failed`, if the call that is now being made is its next attempt."""
-    name = recorded_name(name, scope.recorder.content.redactor)
+    name = scope.recorder.content.redactor.label(name)
     if (failed.name, failed.payload, failed.parent.span_id) != (name, payload, scope.span_id):
         return None
     about_to_repeat.set(None)

@@ -2,6 +2,7 @@ import os
 
 import scenario
 from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import ToolRetryMiddleware, after_model, wrap_tool_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
@@ -155,6 +156,30 @@ def unanswered():
     return forecaster(tools=[Weather()]).invoke(asking("Paris?"))["messages"][-1].text
 
 
+def middleware():
+    @wrap_tool_call
+    def ask_first(request, handler):
+        print(model().invoke("May I?").text)
+        return handler(request)
+
+    failing = weather.model_copy(update={"handle_tool_error": False})
+    retrying = ToolRetryMiddleware(max_retries=1, initial_delay=0)
+    agent = forecaster(tools=[failing], middleware=[ask_first, retrying])
+    return agent.invoke(asking("Atlantis?"))["messages"][-1].text
+
+
+def middleware_that_runs_the_tool():
+    @after_model(can_jump_to=["model"])
+    def run_by_hand(state, runtime):
+        calls = state["messages"][-1].tool_calls
+        results = [
+            ToolMessage(weather.func(**c["args"]), name=c["name"], tool_call_id=c["id"]) for c in calls
+        ]
+        return {"messages": results, "jump_to": "model"} if calls else None
+
+    return forecaster(middleware=[run_by_hand]).invoke(asking("Paris?"))["messages"][-1].text
+
+
 def ending_in_a_tool():
     direct = weather.model_copy(update={"return_direct": True})
     return forecaster(tools=[direct]).invoke(asking("Paris?"))["messages"][-1].text
@@ -163,5 +188,16 @@ def ending_in_a_tool():
 if __name__ == "__main__":
     scenario.main(
         [plain, streamed_own_graph, asynchronous, async_streamed],
-        [structured, sub_agent, approval, decorated, command, unhooked, unanswered, ending_in_a_tool],
+        [
+            structured,
+            sub_agent,
+            approval,
+            decorated,
+            command,
+            unhooked,
+            unanswered,
+            ending_in_a_tool,
+            middleware,
+            middleware_that_runs_the_tool,
+        ],
     )

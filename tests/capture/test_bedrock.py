@@ -1,0 +1,116 @@
+"""Bedrock through boto3, whose streams have a binary framing of their own."""
+
+import base64
+import json
+import struct
+import zlib
+
+import pytest
+
+from backtrail.capture.aws_events import to_text
+from backtrail.model.messages import Usage
+from tests.support.model_server import Request, Response, Say
+from tests.support.protocols import anthropic_messages, pieces
+
+SECRET = "sk-proj-" + "Zq7Xw2Vk9Jm4Hp6Rt8Yb3Nc5" * 2
+USAGE = {"inputTokens": 10, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 90, "outputTokens": 5}
+PROGRAM = """
+    import json, os, boto3, botocore.config, backtrail
+
+    client = boto3.client(
+        "bedrock-runtime", "us-east-1", endpoint_url=os.environ["SERVER_URL"], aws_access_key_id="id",
+        aws_secret_access_key="secret", config=botocore.config.Config(retries={"total_max_attempts": 1}),
+    )
+    CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    tools = {"tools": [{"toolSpec": {"name": "weather", "inputSchema": {"json": {"type": "object"}}}}]}
+    messages = [{"role": "user", "content": [{"text": "北京?"}]}]
+    asked = {"modelId": CLAUDE, "messages": messages, "toolConfig": tools}
+    invoked = {"modelId": CLAUDE, "body": json.dumps({"messages": [{"role": "user", "content": "北京?"}]})}
+
+    def said(events):
+        try:
+            for event in events:
+                if "chunk" in event:
+                    yield json.loads(event["chunk"]["bytes"]).get("delta", {}).get("text", "")
+                yield event.get("contentBlockDelta", {}).get("delta", {}).get("text", "")
+        except botocore.exceptions.EventStreamError as error:
+            yield f"|{error.response['Error']['Code']}"
+
+    print(client.converse(**asked)["output"]["message"]["content"][0]["text"][:2])
+    print("".join(said(client.converse_stream(**asked)["stream"]))[:2])
+    print(json.load(client.invoke_model(**invoked)["body"])["content"][:1] != [])
+    print("".join(said(client.invoke_model_with_response_stream(**invoked)["body"]))[:2])
+    print(client.invoke_model(modelId="amazon.nova-canvas-v1:0", body="{}")["body"].read(3))
+    print(*said(client.converse_stream(**asked | {"modelId": "amazon.nova-lite-v1:0"})["stream"]))
+"""
+
+
+def message(name, payload, kind="event"):
+    pairs = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+    headers = b"".join(
+        struct.pack(f">B{len(k)}sBH{len(v)}s", len(k), k.encode(), 7, len(v), v.encode())
+        for k, v in pairs.items()
+    )
+    data = json.dumps(payload).encode()
+    framed = struct.pack(">II", 16 + len(headers) + len(data), len(headers))
+    framed += struct.pack(">I", zlib.crc32(framed)) + headers + data
+    return framed + struct.pack(">I", zlib.crc32(framed))
+
+
+def event_stream(*messages):
+    return Response(
+        pieces(b"".join(messages), 100), headers={"content-type": "application/vnd.amazon.eventstream"}
+    )
+
+
+def answer(request):
+    text = f"晴天 {SECRET}"
+    deltas = [
+        message("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": p}}) for p in pieces(text)
+    ]
+    if "nova-canvas" in request.path:
+        return Response({"images": ["AAAA"]})
+    if "nova-lite" in request.path:
+        return event_stream(deltas[0], message("throttlingException", {"message": "Slow down."}, "exception"))
+    if request.path.endswith("/converse"):
+        output = {"message": {"role": "assistant", "content": [{"text": text}]}}
+        return Response({"output": output, "stopReason": "end_turn", "usage": USAGE})
+    if request.path.endswith("/converse-stream"):
+        ending = message("messageStop", {"stopReason": "end_turn"}), message("metadata", {"usage": USAGE})
+        return event_stream(message("messageStart", {"role": "assistant"}), *deltas, *ending)
+    streamed = request.path.endswith("-stream")
+    response = anthropic_messages(
+        Say(text), Request("", {}, {"model": "claude-sonnet-4-5", "stream": streamed})
+    )
+    if not streamed:
+        return response
+    wrapped = (base64.b64encode(event.partition(b"data: ")[2].strip()).decode() for event in response.body)
+    return event_stream(*(message("chunk", {"bytes": data, "p": "abc"}) for data in wrapped))
+
+
+def test_calls_are_counted_redacted_and_replayed(project, server):
+    server.answer = answer
+    recorded = project.record(PROGRAM)
+    assert recorded.stdout == "晴天\n晴天\nTrue\n晴天\nb'{\"i'\n晴天 s |throttlingException\n"
+    run = project.load()
+    usages = [Usage(1000, 5, 900, 90)] * 2 + [Usage(20, 5)] * 2 + [Usage()] * 2
+    assert [step.usage for step in run.steps] == usages
+    assert [step.cost_usd is not None for step in run.steps] == [True] * 4 + [False] * 2
+    assert [tool.name for tool in run.steps[0].prompt.tools] == ["weather"]
+    assert (run.steps[-1].error.message, run.steps[1].reply.message.text[:2]) == ("Slow down.", "晴天")
+    assert not any(SECRET[20:24].encode() in bytes(event.body) for event in run.events)
+    connections = server.connections
+    assert project.cli("replay", "last").stdout == recorded.stdout
+    assert server.connections == connections
+
+
+def test_a_reply_that_a_fault_has_changed_is_framed_as_bedrock_does(project, server):
+    server.answer = answer
+    printed = project.record(PROGRAM, "--fault", "llm:empty=1").stdout.split("\n")
+    assert printed[:4] == ["", "", "False", ""]
+
+
+@pytest.mark.parametrize("body", [bytes(64), message("audio", 1)[:-5] + bytes(5)])
+def test_a_stream_that_holds_no_json_is_refused(body):
+    with pytest.raises(ValueError, match=r"shorter|JSON"):
+        to_text([body])
