@@ -1,4 +1,4 @@
-"""The redactor's speed, its misses on generated and typed secrets, and what it flags in a folder of real runs.
+"""The redactor's speed, its misses on generated and typed secrets, and what it flags in real runs.
 
 python -m benchmarks.redaction [FOLDER] [--list]
 """

@@ -97,7 +97,8 @@ def test_any_json_stays_json_and_a_second_pass_changes_nothing(redactor, documen
     [
         "Reset your password. The password is incorrect, and a token is a unit of text.",
         "Password: must be 8 characters. Use the --password option, or --token TOKEN.",
-        "Hash the password with SHA256. A password of 8-20 characters, password v2.0.1, 密码错误3次, PIN code 560001",
+        "Hash the password with SHA256. A password of 8-20 characters, password v2.0.1",
+        "密码错误3次, PIN code 560001",
         "CACHE_KEY=9f86d081884c7d659a TOKEN_URL=https://a.cn/v2 KEY_FILE=id_ed25519 MAX_TOKENS=10000000",
         "The key is understanding-the-problem. docker run -p 8080:80, redis-cli -a $REDIS_PASSWORD",
         "密码是6-20位，密码错误，请重置密码",
