@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ LAUNCH_VARIABLE = "BACKTRAIL_LAUNCH"
 PLAN_VARIABLE = "BACKTRAIL_PLAN"
 """The path of the plan of a replay, a fork or a chaos trial."""
 
+_WINDOWS_FAULT = 0xC0000000
+_WINDOWS_CTRL_C = 0xC000013A
 _BOOT_FOLDER = os.path.join(os.path.dirname(__file__), "boot")
 
 
@@ -51,9 +54,18 @@ def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> "su
     import subprocess
 
     try:
-        return subprocess.Popen(command, env=env, **options)
+        return subprocess.Popen([_as_a_shell_finds(command[0]), *command[1:]], env=env, **options)
     except OSError as error:
         raise BacktrailError(f"Cannot run {command[0]}: {error.strerror}.") from None
+
+
+def _as_a_shell_finds(program: str) -> str:
+    """Windows looks beside our interpreter before the PATH, and so passes over a virtual environment."""
+    if sys.platform == "win32" and not os.path.dirname(program):
+        import shutil
+
+        return shutil.which(program) or program
+    return program
 
 
 def wait_in_foreground(
@@ -69,13 +81,20 @@ def wait_in_foreground(
         signal.signal(signal.SIGTERM, terminate)
 
 
+def as_own_exit_code(exit_code: int) -> int:
+    """What to give `sys.exit` to pass a child's code on. It takes those of Windows as signed numbers."""
+    return 128 - exit_code if exit_code < 0 else exit_code - 2**32 * (exit_code >= 2**31)
+
+
 def outcome(exit_code: int) -> dict[str, Any]:
     """The labels that end the run of a command."""
-    if exit_code == -signal.SIGINT:
+    if exit_code in (-signal.SIGINT, _WINDOWS_CTRL_C):
         return {"status": "failed", "reason": "interrupted", "exit_code": exit_code}
     if exit_code < 0:
         name = next((known.name for known in signal.Signals if known == -exit_code), f"signal {-exit_code}")
         return {"status": "crashed", "reason": f"killed by {name}", "exit_code": exit_code}
+    if exit_code >= _WINDOWS_FAULT:
+        return {"status": "crashed", "reason": f"status 0x{exit_code:X}", "exit_code": exit_code}
     if exit_code:
         return {"status": "failed", "reason": f"exit code {exit_code}", "exit_code": exit_code}
     return {"exit_code": 0}

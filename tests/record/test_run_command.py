@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.model_server import Say
 
 TWO_AGENTS = """
@@ -90,6 +92,12 @@ def test_input_in_the_systems_own_encoding_replays(project):
 
     assert project.load().steps[0].output == "台北"
     assert "faithful" in project.cli("replay", "last", env=gbk).stderr
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has such codes")
+def test_a_windows_fault_is_a_crash_and_its_code_is_passed_on(project):
+    project.record("import os; os._exit(0xC0000005 - 2**32)", code=0xC0000005)
+    assert (project.load().status, project.load().reason) == ("crashed", "status 0xC0000005")
 
 
 def test_settings_come_from_pyproject_then_the_environment(project):

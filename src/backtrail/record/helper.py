@@ -86,7 +86,7 @@ def _spawn(stdin: int, log: IO[bytes]) -> None:
         env={name: value for name, value in os.environ.items() if name != "BACKTRAIL_LAUNCH"},
         # Out of reach of Ctrl-C. Not a new session, to which Linux may give a full share however nice it is.
         process_group=0,
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
     if detach:
         child.wait()

@@ -84,7 +84,7 @@ def command(
         guard.report_bug(bug)
     if recorder:
         Helper().hand_over(settings)
-    sys.exit(exit_code if exit_code >= 0 else 128 - exit_code)
+    sys.exit(launch.as_own_exit_code(exit_code))
 
 
 def _fault_labels(faults: Sequence[str], seed: int | None) -> dict[str, Any]:
