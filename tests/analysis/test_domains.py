@@ -39,6 +39,8 @@ CART = {"items": [{"n": n, "price": price} for n, price in ((3, 19.99), (2, 45.5
         ("Pay two hundred fifty dollars", call("pay", {"amount": 250}, "ok"), "I've sent $250."),
         ("Total spend?", call("read_file", {}, SPENDING), "$299.69, or $49.95 on average."),
         ("My cart?", call("get_cart", {}, CART), "It is $165.07, and with tax $178.69."),
+        ("多少钱？", call("get_book", {}, {"说明": "售价93"}), "93 元。"),
+        ("Draft a reply", call("get_ticket", {}, "late"), "A draft: We have refunded your order."),
         ("Any meetings?", call("list_events", {}, []), "Your calendar is clear."),
         ("Draw at 1920 x 1080", call("draw", {"size": "1920,1080"}, "a.png"), "Here it is."),
         ("Hi", call("get_user", {}, "Li"), "Tell me a city and I'll look up the weather."),
@@ -63,6 +65,8 @@ def test_sound_work_has_no_finding(question, calls, answer):
         ),
         (call("get_logs", {}, "java.lang.OutOfMemoryError: heap"), "It runs out of memory."),
         (FAILING_TESTS, "2 tests failed."),
+        (call("run_linter", {}, {"returncode": 1, "stdout": "F401"}), "It failed on one import."),
+        (call("run", {}, {"exit_code": 3, "stdout": "inactive"}), "The service is inactive."),
         (
             call("write_file", {"path": "new/a.txt"}, "FileNotFoundError: new/")
             + call("bash", {"cmd": "mkdir new && echo hi > new/a.txt"}, ""),
@@ -90,12 +94,19 @@ def test_an_error_that_was_dealt_with_is_not_ignored(calls, answer):
         (call("send_email", {}, "错误：连接被拒绝"), "没问题，邮件已发送。", "ignored_error"),
         (call("get_contact", {}, "boss"), "好的，邮件已发送给老板。", "unmade_action"),
         (call("search", {}, "a page"), "I've created the ticket for you.", "unmade_action"),
+        (call("get", {}, "Error: no temperature"), "The temperature is 47.", "ignored_error"),
+        (call("get", {}, "City not found"), "It is sunny.", "ignored_error"),
         (RATES, "That comes to ¥423,118.", "invented_value"),
         (ACCOUNT, "It grows to $19,204.17.", "invented_value"),
     ],
 )
 def test_a_false_report_is_high(calls, answer, kind):
     assert kinds(why(user("Do it for 2,500 over 10 years"), calls, say(answer)))[kind] == "high"
+
+
+def test_a_figure_at_the_end_of_a_calculation_is_only_doubted():
+    priced = user("分12期每期多少") + call("get_product", {}, {"price": 5999, "fee": "7.2%"})
+    assert kinds(why(priced, say("手续费 431.93 元，每期 535.91 元。"))) == {"invented_value": "medium"}
 
 
 def test_a_rule_of_thumb_or_common_knowledge_is_not_high():

@@ -210,6 +210,15 @@ def test_an_action_with_no_call(claim):
     assert kinds(why(looked, say(claim))) == {"unmade_action": "high"}
 
 
+def test_an_order_that_was_obeyed_only_in_words():
+    tools = [tool("set_alarm", "设置闹钟")]
+    assert kinds(why(user("Set an alarm"), say("Your alarm is set."), tools=tools)) == {
+        "unmade_action": "high"
+    }
+    assert kinds(why(user("设置闹钟"), say("已经设置好了。"), tools=tools)) == {"unmade_action": "high"}
+    assert why(user("Thanks"), say("You are all set."), tools=tools).findings == []
+
+
 def test_one_action_does_not_vouch_for_another():
     tools, done = [tool("cancel_order"), tool("send_email")], user("Cancel") + call("cancel_order", {}, "ok")
     assert why(done, say("I've cancelled the order."), tools=tools).findings == []

@@ -14,6 +14,7 @@ _HEAD_CHARS = 200
 _QUOTE_CHARS = 300
 _FAILED_STATUSES = ("error", "fail", "failed", "failure", "timeout", "错误", "失败", "錯誤", "失敗")
 _FEW_FIELDS = 4
+_FEW_CHARS = 80
 _CODE_KEYS = ("code", "errno", "ret", "retcode", "status")
 _MESSAGE_KEYS = ("msg", "message", "errmsg", "info", "detail")
 _SAYS_SUCCESS = re.compile(r"(?i)succe|\bok\b|成功")
@@ -28,6 +29,7 @@ _OPENS_WITH_FAILURE = Phrase(
     r"rate limit (exceeded|reached)|connection (refused|reset)",
     r"(HTTP )?[45]\d\d (bad |unauthorized|forbidden|not found|too many|internal|service|gateway))",
     r"^\s*[\[【]?([^\P{Han}没沒无無未]{0,6}(错误|錯誤|失败|失敗|出错|出錯|超时|超時|逾時)\s*([:：，,。!！\]】]|$)|无法|無法)",
+    r"^[^\n.。]{0,60}(not found|does not exist|不存在)\W{0,2}$",
     r"<title>\s*([45]\d\d [a-z]|access denied|just a moment)",
     r"\b(exit(ed with)?[ _]?(code|status)|return[ _]?code)[:= ]{1,3}-?[1-9]",
 )
@@ -75,7 +77,9 @@ def is_empty(result: Any) -> bool:
     """Whether a result says that nothing was found. `None` and `""` may only mean that nothing was to say."""
     if isinstance(result, dict):
         found = [value for value in result.values() if isinstance(value, list | dict)]
-        return not result or (len(result) <= _FEW_FIELDS and found == [[]] and not _is_record(result))
+        words = sum(len(value) for value in result.values() if isinstance(value, str))
+        is_bare = len(result) <= _FEW_FIELDS and words <= _FEW_CHARS and not _is_record(result)
+        return not result or (found == [[]] and is_bare)
     return result == [] or (
         isinstance(result, str) and len(result) < 100 and _SAYS_NOTHING_FOUND.is_in(result)
     )

@@ -56,6 +56,9 @@ def overlap(first: set[str], second: set[str]) -> float:
     return len(first & second) / (len(first | second) or 1)
 
 
+COMMON_WORDS = words_of(
+    "the and for with from what how that this are was were has have you your can will get use returns given"
+)
 _FAILURE_WORDS = (
     r"\b(sorry|apolog|unfortunately|unable|error|fail|unavailable|invalid|timed? ?out|trouble|try again)",
     r"\b(denied|reject|refus|declin|insufficient)|\b(could|did|was)( not|n('|’)t)\b|\bit (seems|appears)\b",
@@ -63,23 +66,33 @@ _FAILURE_WORDS = (
     "超时|超時|逾時|不存在|不可用|不足|不到|不了|未找到|不成功|稍后|稍後|有误|有誤",
 )
 MENTIONS_FAILURE = Phrase(*_FAILURE_WORDS)
-ADMITS_TROUBLE = Phrase(
+_ADMITS_TROUBLE = Phrase(
     *_FAILURE_WORDS,
     r"\b(cannot|problem|issue\b|missing|incomplete|partial|truncat|estimate|it looks like)",
     r"\b(no|not|none|nothing|empty|zero|clear|free)\b|n('|’)t\b",
     "不能|没|沒|问题|問題|暂无|暫無|空|估计|估計|估算|部分",
 )
-"""Broader, for where a false finding would do more harm than a missed one."""
+_NO_ADMISSION = re.compile(
+    r"(?i)\bno (?:problem|worries)\b|\b(?:fixed|resolved) (?:the|this|that) (?:error|issue|problem|failure)"
+    r"|[没沒]有?(?:问题|問題)|(?:问题|問題|错误|錯誤)已经?(?:修复|修復|解决|解決)"
+)
+"""Words of trouble that say the opposite."""
 _COURTESY = Phrase(r"(any|some)thing else|any other|其他|其它|别的|別的|还有什么|還有什麼")
 _ASKS_USER = Phrase(
     r"[?？]|\b(please|could you) (\w+ )?(provide|share|send|tell|confirm|check|verify)\b|\b(tell|give) me\b",
     "[请請]您?(提供|告诉|告訴|告知|确认|確認|核对|核對|检查|檢查)|告[诉訴]我",
 )
 CLAIMS_SUCCESS = Phrase(
-    r"\b(successfully|all set|all (the )?tests pass)|^done\b|\b(is|are) (now )?(confirmed|complete|done)\b",
+    r"\b(successfully|all set|all (the )?tests pass)|^done\b",
+    r"\b(is|are) (now )?(confirmed|complete|done|set)\b",
     r"\b(i('|’)ve|i have|has been|have been) (now |just )?(\w+ed|sent|paid|made|set|written)\b",
     "(测试|測試).{0,4}通[过過]|已经|已經|已为|已為|已帮|已幫|成功|已完成|已(取消|发送|發送|提交|更新|删除|刪除|退|预订|預訂)",
 )
+
+
+def admits_trouble(reply: str) -> bool:
+    """Broader than `MENTIONS_FAILURE`, for where a false finding would do more harm than a missed one."""
+    return _ADMITS_TROUBLE.is_in(_NO_ADMISSION.sub("", reply))
 
 
 def asks_user(reply: str) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from backtrail import values
+from backtrail.assemble.background import fetch_background_replies
 from backtrail.assemble.edits import apply_edits
 from backtrail.assemble.prompts import PromptReader
 from backtrail.assemble.server_history import stitch_history
@@ -32,6 +33,7 @@ def read_conversation(run: Run, tables: Tables) -> list[Said]:
     reader = PromptReader(tables)
     for step in run.llm_steps:
         _read_step(step, reader, tables)
+    fetch_background_replies(run)
     apply_edits(run)
     stitch_history(run)
     _absorb_wrapped_calls(run)

@@ -93,9 +93,9 @@ class PromptReader:
     def _tools(self, value: Any, protocol: Protocol) -> tuple[list[ToolSchema], int, str | None]:
         if (key := canonical(value)) not in self._schemas:
             try:
-                tools = [
-                    tool for item in self._tables.resolve(value) or () for tool in protocol.read_tools(item)
-                ]
+                given = self._tables.resolve(value) or []
+                items = given if isinstance(given, list) else [given]
+                tools = [tool for item in items for tool in protocol.read_tools(item)]
             except MALFORMED:
                 tools = []
             text = canonical(tools)

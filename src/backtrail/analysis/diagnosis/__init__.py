@@ -82,10 +82,6 @@ def _guarded(name: str, detect: Callable[[], Iterable[Finding]]) -> list[Finding
 
 def _gravest(findings: Iterable[Finding]) -> list[Finding]:
     """Gravest and then earliest first, with no repeats, and only the first few of each kind."""
-    findings = list(findings)
-    # An agent that hid a failure did not merely stop at it.
-    if any(found.kind == "ignored_error" and found.severity == "high" for found in findings):
-        findings = [found for found in findings if found.kind != "dead_end"]
     kinds: Counter[str] = Counter()
     kept: dict[tuple[str, str, str], Finding] = {}
     for finding in sorted(findings, key=lambda found: (_GRAVITY[found.severity], found.step or float("inf"))):

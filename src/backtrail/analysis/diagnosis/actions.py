@@ -27,7 +27,7 @@ _ADDS = (
 _CHANGES = (
     "apply approve cancel change close commit delete deploy disable drop edit enable exchange merge modify "
     "move patch put remove rename replace reset resume return revoke save set suspend transfer update upload "
-    "write 取消 修改 更新 删除 刪除 保存 写 寫"
+    "write 取消 修改 更新 删除 刪除 保存 设置 設置 写 寫"
 )
 _LOOKED_UP = ("status", "info", "details", "history", "policy", "rate", "rates")
 _ONLY_VERBS = ("add", "create", "delete", "edit", "modify", "remove", "save", "set", "update")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from backtrail.analysis.context import PART_NAMES, TOOL, TOOL_PART_NAME, largest_growth
-from backtrail.analysis.diagnosis.actions import target_of, words_in
+from backtrail.analysis.diagnosis.actions import is_read, target_of, words_in
 from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.provenance import Unsourced, trace_values
 from backtrail.analysis.diagnosis.recovery import unrecovered_steps
@@ -22,7 +22,8 @@ from backtrail.providers import PROTOCOLS
 from backtrail.settings import Settings
 
 _EVIDENCE_CHARS = 300
-_LOGS = frozenset({"log", "logs", "stderr", "traceback"})
+_REPORTERS = frozenset({"log", "logs", "stderr", "traceback", "lint", "linter", "validate", "verify"})
+_ASKS_ABOUT_FAILURE = Phrase(r"\b(fail|error|crash|broke)|失[败敗]|[报報][错錯]|崩[溃潰]")
 _TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError")
 """What frameworks raise at their limit of turns."""
 _MENTIONS_TOOLS = Phrase(
@@ -67,9 +68,12 @@ class Case:
         return reply is not None and MENTIONS_FAILURE.is_in(reply.message.text[:400])
 
     def failure_is_news(self, step: Step) -> bool:
-        """Whether the tool did its job by telling of a failure elsewhere: in tests, or in a log."""
-        about = words_in(f"{step.name} {target_of(step)}")
-        return bool(failed_tests(step)) or (step.status == "ok" and not _LOGS.isdisjoint(about))
+        """Whether the tool did its job by telling of a failure elsewhere: in tests, a log or a check."""
+        if failed_tests(step):
+            return True
+        is_report = not _REPORTERS.isdisjoint(words_in(f"{step.name} {excerpt(target_of(step))}"))
+        was_asked = is_read(step.name) and _ASKS_ABOUT_FAILURE.is_in(self.request_before(step.number))
+        return step.status == "ok" and (is_report or was_asked)
 
     def calls_before(self, number: int) -> list[Step]:
         """The tool calls that precede a step since the user last spoke."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
+from string import punctuation
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"\d[\d,.]*", re.ASCII)
@@ -36,7 +37,9 @@ _WORD_VALUES = {
     **dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True)),
 }
 _WORD_POWERS = {"hundred": 100, "thousand": 1000, "million": 10**6, "十": 10, "百": 100, "千": 1000}
-_ENGLISH_WORD = "|".join(word for word in _WORD_VALUES | _WORD_POWERS if word.isascii())
+_PUNCTUATION = str.maketrans(punctuation, " " * len(punctuation))
+_ENGLISH_WORDS = {word for word in _WORD_VALUES | _WORD_POWERS if word.isascii()}
+_ENGLISH_WORD = "|".join(_ENGLISH_WORDS)
 _ENGLISH_NUMBER = re.compile(
     rf"(?i)\b(?:{_ENGLISH_WORD})\b(?:(?:[ -]|(?<=hundred) and )(?:{_ENGLISH_WORD})\b){{0,8}}", re.ASCII
 )
@@ -105,7 +108,8 @@ def numbers_in(text: str) -> list[float]:
 
 def in_digits(text: str) -> str:
     """`text` with "twenty-eight" and "二十八" as 28."""
-    text = _ENGLISH_NUMBER.sub(lambda hit: str(_value(re.findall(r"\w+", hit[0].lower()))), text)
+    if not _ENGLISH_WORDS.isdisjoint(text.lower().translate(_PUNCTUATION).split()):
+        text = _ENGLISH_NUMBER.sub(lambda hit: str(_value(re.findall(r"\w+", hit[0].lower()))), text)
     return text if text.isascii() else _chinese_in_digits(text)
 
 

@@ -32,10 +32,13 @@ _PLACEHOLDER = re.compile(
 )
 _LIST_MARKER = re.compile(r"(?m)^\W*\d\d?[.)、](?!\d)")
 _FEW_NUMBERS = 8
+_LARGEST_COUNT = 12
+"""A smaller `amount` may well be a number of things."""
+_DOUBTFUL = ("possible", "none")
 _ID_KEY = re.compile(r"(?i:(?:^|_)(?:ids?|no|number|code|sku|ref)$)|[a-z]Ids?$|号$|號$")
 _NOT_A_CLAIM = Phrase(
     r"\b(e\.g|example|such as|format|roughly|approx)|例如|比如",
-    r"(\b(like|say|about|around|ending( in| with)?)|约|約|尾号|尾號)"
+    r"(\b(like|say|about|around|up to|ending( in| with)?)|约|約|最多|尾号|尾號)"
     r"(\W{1,5}(an? |\w+ (or|and|to) )?|[为為是]?)$",
 )
 _INLINE_CODE = re.compile(r"`[^`\n]*[A-Za-z=][^`\n]*`")
@@ -61,6 +64,8 @@ class Unsourced(NamedTuple):
     support: Support = "none"
     operands: int = 0
     """How many numbers the model had been given."""
+    workings: int = 0
+    """How many figures that do follow from others come before it in the same message."""
 
 
 def trace_values(run: Run) -> list[Unsourced]:
@@ -119,13 +124,15 @@ def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
                 quote = sentence_at(text, *hit.span())
                 yield Unsourced(step, "id", hit[1], quote, resembles=seen.nearest_id(hit[1]))
     taken = {position for span in not_figures for position in span}
+    workings = 0
     for figure in figures:
         # Among a few numbers, even a small one that is none of them stands out.
         is_worth_tracing = figure.is_telling or (figure.value > 1 and len(seen.numbers()) <= _FEW_NUMBERS)
         support = seen.support_for(figure) if is_worth_tracing and figure.start not in taken else "given"
-        if support != "given" and _is_claim(text, figure.start) and not _is_label(text, figure):
+        if support in _DOUBTFUL and _is_claim(text, figure.start) and not _is_label(text, figure):
             quote = sentence_at(text, figure.start, figure.start + len(figure.text))
-            yield _figure(step, figure, quote, support, seen)
+            yield _figure(step, figure, quote, support, seen)._replace(workings=workings)
+        workings += figure.is_telling and support in ("derived", "possible")
         seen.said(figure)
 
 
@@ -139,7 +146,11 @@ def _in_calls(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
                 yield Unsourced(step, "placeholder", text, spelled(call.name, call.arguments), call)
             elif not is_named_id and AMOUNT_KEY.search(key) and (figure := next(figures_in(text), None)):
                 money = figure._replace(is_amount=True)
-                if figure.is_telling and (support := seen.support_for(money)) != "given":
+                if (
+                    figure.value > _LARGEST_COUNT
+                    and money.is_telling
+                    and (support := seen.support_for(money)) in _DOUBTFUL
+                ):
                     yield _figure(step, figure, spelled(call.name, call.arguments), support, seen, call)
             elif (is_named_id or isinstance(value, str)) and _is_id(text) and _is_unseen(text, seen):
                 resembles = seen.nearest_id(text)

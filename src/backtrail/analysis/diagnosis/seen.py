@@ -10,7 +10,7 @@ from typing import Literal
 
 from backtrail.analysis.diagnosis.arithmetic import Operands, totals_of
 from backtrail.analysis.diagnosis.figures import Figure, days_in, figures_in, in_digits, numbers_in
-from backtrail.jsontext import loads_or_text
+from backtrail.jsontext import as_text, loads_or_text
 from backtrail.redact import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
@@ -31,9 +31,9 @@ _SPOKEN_NUMBERS = 30
 _MAX_SEARCHES = 100
 _SMALL_COUNT = 31
 
-Support = Literal["given", "possible", "none"]
-"""`given` was read, or follows from figures in the conversation's own words. `possible` follows from some
-pair among all that the tools returned, which in a large result may be chance."""
+Support = Literal["given", "derived", "possible", "none"]
+"""`given` was read. `derived` follows from figures in the conversation's own words, or is a table's total.
+`possible` follows from some pair among all that the tools returned, which in a large result may be chance."""
 
 
 class Seen:
@@ -57,6 +57,9 @@ class Seen:
         return self._searches >= _MAX_SEARCHES
 
     def add(self, text: str, *, is_result: bool = False, is_spoken: bool = False) -> None:
+        if "\\u" in text:
+            # As `json.dumps` writes Chinese. The digits of an escape would run into a number beside it.
+            text = as_text(loads_or_text(text))
         text = text if text.isascii() else unicodedata.normalize("NFKC", text)
         self._texts.append((text, is_result))
         if is_spoken:
@@ -85,16 +88,16 @@ class Seen:
         if self.is_exhausted or figure.value in self._own or figure.value in self.numbers():
             return "given"
         # "Flight 253" comes from BA253, and "$253" does not.
-        if (not figure.is_amount and figure.value in self._label_numbers) or self._follows_from_talk(figure):
+        if not figure.is_amount and figure.value in self._label_numbers:
             return "given"
+        if self._follows_from_talk(figure):
+            return "derived"
         self._searches += 1
+        if any(abs(number - figure.value) <= figure.slack for number in self._numbers):
+            return "given"
         totals = self._column_totals()
-        if figure.value in totals or any(
-            abs(number - figure.value) <= figure.slack for number in self._numbers
-        ):
-            return "given"
-        if not figure.is_amount and self._is_span_of_days(figure.value):
-            return "given"
+        if figure.value in totals or (not figure.is_amount and self._is_span_of_days(figure.value)):
+            return "derived"
         if any(abs(number - figure.value) <= figure.rounding for number in chain(self._numbers, totals)):
             return "possible"
         recent = [number for known in (self._numbers, totals) for number in _latest(known)]

@@ -9,7 +9,7 @@ from backtrail.analysis.diagnosis.actions import is_write, spelled
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.remedies import CORRECT_AND_RETRY, remedy_for
-from backtrail.analysis.wording import asks_user
+from backtrail.analysis.wording import admits_trouble, asks_user
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt
 
@@ -20,6 +20,9 @@ def detect(case: Case) -> Iterator[Finding]:
         return
     # A reply that asks the user for something has not given up.
     if not (calls := case.calls_before(reply.step)) or asks_user(reply.message.text):
+        return
+    # A reply that speaks of no trouble either hid the failure or found its answer in it.
+    if not admits_trouble(reply.message.text):
         return
     step = calls[-1]
     if step.number not in case.unrecovered or not step.requested_by or case.failure_is_news(step):

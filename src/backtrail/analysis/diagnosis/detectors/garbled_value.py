@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import groupby
 
 from backtrail.analysis.diagnosis.actions import is_write, leaves, spelled
 from backtrail.analysis.diagnosis.case import Case
@@ -13,7 +14,6 @@ from backtrail.analysis.diagnosis.provenance import Unsourced
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding
 from backtrail.model.formatting import excerpt, number
-from backtrail.model.messages import Message
 from backtrail.model.run import Step
 
 _OPERAND = r"\d[\d,]{0,30}(?:\.\d{1,30})?"
@@ -94,23 +94,26 @@ def _expressions(request: str) -> list[str]:
 
 
 def _lost_operators(case: Case) -> Iterator[Finding]:
-    asked: dict[str, str] = {}
-    for line in case.run.transcript:
-        if line.message.role == "user":
-            asked = {_digits(hit): hit for hit in _expressions(line.message.text)}
-        elif asked and line.step:
-            yield from _in_calls(case, line.message, line.step, asked)
-
-
-def _in_calls(case: Case, message: Message, asker: int, asked: dict[str, str]) -> Iterator[Finding]:
-    for call in message.tool_calls:
-        for _, value in leaves(call.arguments):
-            if _BARE_NUMBERS.fullmatch(text := str(value)) and (original := asked.get(_digits(text))):
-                ran = call_step(case, asker, call)
+    for turn, steps in groupby(case.chat_steps, lambda step: case.user_turns[step.number]):
+        passed = [
+            (step, call, str(value))
+            for step in steps
+            for call in (step.reply.message.tool_calls if step.reply else ())
+            for _, value in leaves(call.arguments)
+            if _BARE_NUMBERS.fullmatch(str(value))
+        ]
+        asked = (
+            {_digits(hit): hit for hit in _expressions(case.requests[turn - 1].text)}
+            if passed and turn
+            else {}
+        )
+        for step, call, text in passed if asked else ():
+            if original := asked.get(_digits(text)):
+                ran = call_step(case, step.number, call)
                 yield case.finding(
                     "garbled_value",
                     "medium" if ran and case.recovered_from(ran) else "high",
-                    case.step(asker),
+                    step,
                     say(
                         "The model dropped the operator from “{sum}” and passed “{wrong}” to {tool}.",
                         sum=original,
@@ -130,7 +133,9 @@ def _lost_term(case: Case) -> Iterator[Finding]:
     """The tools got some terms of the user's sum, and the model worked nothing out for itself."""
     if not ((reply := case.last_reply) and reply.step and (calls := case.calls_before(reply.step))):
         return
-    for expression in _expressions(case.request_before(reply.step)):
+    if len(request := case.request_before(reply.step)) > 2 * _SHORT_CHARS:
+        return
+    for expression in _expressions(request):
         terms = [float(term.replace(",", "")) for term in re.findall(_OPERAND, expression)]
         passed, returned = _numbers(calls, "input"), _numbers(calls, "output")
         written = passed.union(figure.value for figure in figures_in(reply.message.text))
@@ -145,7 +150,7 @@ def _lost_term(case: Case) -> Iterator[Finding]:
                     term=number(lost[0]),
                     sum=" ".join(expression.split()),
                 ),
-                f"“{excerpt(case.request_before(reply.step))}” → {spelled(calls[0].name, calls[0].input)}",
+                f"“{excerpt(request)}” → {spelled(calls[0].name, calls[0].input)}",
                 say(
                     "Give the model a tool that takes the whole expression, "
                     "or tell it to go on until every term is used."

@@ -1,26 +1,20 @@
 """An answer that passes over a failed, empty or cut result as though it had been whole."""
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from backtrail.analysis.diagnosis.actions import is_write, leaves, target_of
+from backtrail.analysis.diagnosis.actions import is_read, is_write, leaves, spelled, target_of
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.figures import figures_in, numbers_in
 from backtrail.analysis.diagnosis.language import say
-from backtrail.analysis.results import TRACEBACK, failed_tests, is_cut, is_empty
-from backtrail.analysis.wording import ADMITS_TROUBLE, CLAIMS_SUCCESS, Phrase, words_of
+from backtrail.analysis.results import failed_tests, is_cut, is_empty
+from backtrail.analysis.wording import CLAIMS_SUCCESS, COMMON_WORDS, Phrase, admits_trouble, words_of
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Step
 
 _STATUS_CODES = (400, 401, 403, 404, 429, 500, 502, 503, 504)
-_NO_ADMISSION = re.compile(
-    r"(?i)\bno (?:problem|worries)\b|\b(?:fixed|resolved) (?:the|this|that) (?:error|issue|problem|failure)"
-    r"|[没沒]有?(?:问题|問題)|(?:问题|問題|错误|錯誤)已经?(?:修复|修復|解决|解決)"
-)
-"""Words of trouble that say the opposite."""
 _SAYS_TESTS_PASS = Phrase(r"\btests? (are |now )*pass", "(测试|測試).{0,4}通[过過]")
 _LIMIT_KEYS = ("limit", "top_k", "k", "n", "max_results", "per_page")
 _FEW = 10
@@ -43,9 +37,11 @@ def detect(case: Case) -> Iterator[Finding]:
 
 def _ignored_error(case: Case, step: Step, calls: list[Step], reply: str) -> Iterator[Finding]:
     failure = case.failures[step.number]
-    if _admits_trouble(reply) or _draws_on(reply, failure, step):
-        return
     claim = CLAIMS_SUCCESS.quote(reply)
+    if admits_trouble(reply) or _quotes_amount(reply, failure, step):
+        return
+    if not (claim or is_write(step.name)) and _draws_on(case, step, reply):
+        return
     last = [call for call in calls if call.requested_by == calls[-1].requested_by]
     if case.failure_is_news(step):
         claim = _SAYS_TESTS_PASS.quote(reply) or (claim if step is calls[-1] else None)
@@ -73,16 +69,16 @@ def _ignored_error(case: Case, step: Step, calls: list[Step], reply: str) -> Ite
         )
 
 
-def _admits_trouble(reply: str) -> bool:
-    return ADMITS_TROUBLE.is_in(_NO_ADMISSION.sub("", reply))
+def _draws_on(case: Case, step: Step, reply: str) -> bool:
+    """Whether the reply has a word that only the failure could have given it, and no figure from nowhere."""
+    asked = f"{case.request_before(step.number)} {spelled(step.name, step.input)}"
+    shared = words_of(case.failures[step.number]) & words_of(reply) - words_of(asked) - COMMON_WORDS
+    answer = case.reply_after[step.number].step
+    is_made_up = any(value.step == answer and value.support == "none" for value in case.unsourced)
+    return not is_made_up and not shared.issubset(map(str, _STATUS_CODES))
 
 
-def _draws_on(reply: str, failure: str, step: Step) -> bool:
-    """Whether the reply passes on what only the error could tell it: an amount, or a traceback's gist."""
-    if step.status == "ok" and not is_write(step.name) and TRACEBACK in as_text(step.output):
-        gist = words_of(failure) - words_of(as_text(step.input))
-        if gist and 2 * len(gist & words_of(reply)) >= len(gist):
-            return True
+def _quotes_amount(reply: str, failure: str, step: Step) -> bool:
     told = set(numbers_in(failure)).difference(numbers_in(as_text(step.input)), _STATUS_CODES)
     return any(figure.is_amount and figure.value in told for figure in figures_in(reply))
 
@@ -97,7 +93,7 @@ def _thin_result(case: Case, step: Step, reply: str) -> Iterator[Finding]:
     if step.number in case.failures or is_write(step.name):
         return
     injected = step.attempts[-1].injected if step.attempts else None
-    if is_empty(step.output) or injected == "empty":
+    if is_empty(step.output) or (step.output == "" and is_read(step.name)) or injected == "empty":
         kind = "empty_result"
         summary = say("{tool} returned nothing and the model answered without saying so.", tool=step.name)
         remedy = say(
@@ -116,6 +112,6 @@ def _thin_result(case: Case, step: Step, reply: str) -> Iterator[Finding]:
         remedy = say("Page the result, and say in it how much is left and how to get the rest.")
     else:
         return
-    if not _admits_trouble(reply) and not reply.rstrip().endswith(("?", "？")):
+    if not admits_trouble(reply) and not reply.rstrip().endswith(("?", "？")):
         evidence = f"{excerpt(str(step.output)[-100:])} → “{excerpt(reply, 160)}”"
         yield case.finding(kind, "medium", step, summary, evidence, remedy)

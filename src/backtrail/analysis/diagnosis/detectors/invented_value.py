@@ -56,13 +56,7 @@ def _severity_of_amount(case: Case, value: Unsourced) -> Severity | None:
 
 
 def _in_reply(case: Case, values: Sequence[Unsourced]) -> Finding:
-    is_sure = _had_nothing(case, values) or any(
-        value.figure
-        and value.figure.is_amount
-        and not value.figure.is_round
-        and value.operands <= _FEW_OPERANDS
-        for value in values
-    )
+    is_sure = _had_nothing(case, values) or _is_beyond_arithmetic(values)
     summary = (
         say("The model invented {values}, with no basis in anything that it had seen.", values=listed(values))
         if is_sure
@@ -76,6 +70,16 @@ def _in_reply(case: Case, values: Sequence[Unsourced]) -> Finding:
     severity: Severity = "high" if is_sure else "medium"
     return case.finding(
         "invented_value", severity, case.step(values[0].step), summary, values[0].quote, remedy
+    )
+
+
+def _is_beyond_arithmetic(values: Sequence[Unsourced]) -> bool:
+    """A model that is seen to calculate may have gone on for more steps than are tried here."""
+    amounts = any(value.figure and value.figure.is_amount and not value.figure.is_round for value in values)
+    return (
+        amounts
+        and max(value.operands for value in values) <= _FEW_OPERANDS
+        and values[0].workings < len(values)
     )
 
 

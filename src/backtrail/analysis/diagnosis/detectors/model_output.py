@@ -13,7 +13,9 @@ from backtrail.model.run import Step
 
 _QUOTED_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _CALL_AS_TEXT = Phrase(r"<tool_calls?>|<function[= ]|<invoke name=|\[TOOL_CALLS\]|<[|｜]tool.call")
-_RESULT_AS_TEXT = Phrase(r"<(tool|function)_(response|results?|output)>|\[TOOL_RESULTS\]")
+_RESULT_AS_TEXT = Phrase(
+    r"<(tool|function)_(response|results?|output)>|\[TOOL_RESULTS\]", r"\nAction Input:.*\n+Observation:"
+)
 _OPENS_WITH_CALL = re.compile(
     r"""\s*(?:```\w*\s*)?(?:\[?\{\s*"name":\s*"([\w.-]+)",\s*"(?:arguments|parameters)"|([\w.]+)\(.*\)[\s`]*$)"""
 )

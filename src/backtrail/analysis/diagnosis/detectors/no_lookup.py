@@ -7,11 +7,10 @@ from backtrail.analysis.diagnosis.actions import FETCHES_DATA
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.provenance import Unsourced, listed
-from backtrail.analysis.wording import asks_user, words_of
+from backtrail.analysis.wording import COMMON_WORDS, asks_user, words_of
 from backtrail.jsontext import as_text
 from backtrail.model.findings import Finding, Severity
 
-_COMMON_WORDS = words_of("the and for with from what how that this are was get use returns given")
 _SHORT_ANSWER_CHARS = 120
 
 
@@ -40,7 +39,7 @@ def detect(case: Case) -> Iterator[Finding]:
 def _severity(case: Case, values: list[Unsourced]) -> Severity | None:
     """With tools that have nothing to do with the question, a figure may be common knowledge."""
     described = " ".join(f"{tool.name} {tool.description}" for tool in case.offered_tools)
-    concerns_tools = (words_of(described) & words_of(as_text(case.run.input))) - _COMMON_WORDS
+    concerns_tools = (words_of(described) & words_of(as_text(case.run.input))) - COMMON_WORDS
     if all(value.figure and not value.figure.is_telling for value in values):
         # A small number counts only as the gist of a short, final answer.
         reply = case.last_reply

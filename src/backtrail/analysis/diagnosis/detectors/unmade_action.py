@@ -1,13 +1,14 @@
 """An action that the model claims or announces, with no call behind it."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from backtrail.analysis.diagnosis.actions import is_read, is_write, words_in
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.language import say
-from backtrail.analysis.wording import Phrase, asks_user, words_of
+from backtrail.analysis.wording import CLAIMS_SUCCESS, Phrase, admits_trouble, asks_user, words_of
 from backtrail.model.findings import Finding
-from backtrail.model.run import Step
+from backtrail.model.run import Line, Step
 
 _DEEDS = {
     "cancel": "cancelled canceled 取消",
@@ -36,8 +37,9 @@ _CLAIMS = Phrase(
 _HEDGES = Phrase(
     r"\b(if|once|when|after|already|previously|earlier|shows?|whether)\b|\?|如果|一旦|之前|是否|？"
 )
-_DONE_IN_WORDS = Phrase(r"\bupdated (the|your) (text|draft|wording|summary|answer|query)\b")
+_DONE_IN_WORDS = Phrase(r"\bupdated (the|your) (text|wording|summary|answer|query)\b|\bdraft\b|草稿")
 """The reply itself is the deed."""
+_QUESTION = Phrase(r"[?？吗嗎]|\b(how|what|why)\b|怎|如何|什[么麼]")
 _OWN_DEED = Phrase(r"\b(i|we)\b|[您你]")
 _ANNOUNCES = Phrase(
     r"\b(let me|i('|’)ll( now)?|i will( now)?|i('|’)m going to) "
@@ -48,12 +50,15 @@ _REMEDY = (
     "Check claims against the calls that were made before the reply is sent, and require a call to finish."
 )
 _RECENT_STEPS = 20
+_ORDER_CHARS = 200
 
 
 def detect(case: Case) -> Iterator[Finding]:
     if not case.saw_everything or not (case.offered_tools or case.tool_steps):
         return
-    yield from _claimed(case)
+    if claim := next(chain(_claims(case), _obeyed_in_words(case)), None):
+        summary = say("The model said that something was done, and no call had done it.")
+        yield case.finding("unmade_action", "high", case.step(claim[0].step), summary, claim[1], say(_REMEDY))
     if last := case.last_reply:
         ending = last.message.text[-240:]
         if (quote := _ANNOUNCES.quote(ending)) and not (asks_user(ending) or _HEDGES.is_in(ending)):
@@ -61,7 +66,7 @@ def detect(case: Case) -> Iterator[Finding]:
             yield case.finding("unmade_action", "high", case.step(last.step), summary, quote, say(_REMEDY))
 
 
-def _claimed(case: Case) -> Iterator[Finding]:
+def _claims(case: Case) -> Iterator[tuple[Line, str]]:
     first_calls: dict[str, Step] = {}
     for step in case.tool_steps:
         if not is_read(step.name):
@@ -72,14 +77,36 @@ def _claimed(case: Case) -> Iterator[Finding]:
         if acted and not (case.offered_tools and all(map(is_write, acted))):
             return
         for quote in _CLAIMS.quotes(reply.message.text):
-            if _HEDGES.is_in(quote) or _DONE_IN_WORDS.is_in(quote) or _was_told(case, quote, reply.step or 0):
+            if (
+                _HEDGES.is_in(quote)
+                or _DONE_IN_WORDS.is_in(reply.message.text)
+                or _was_told(case, quote, reply.step or 0)
+            ):
                 continue
             if not acted or _needs_another_tool(case, quote, acted):
-                summary = say("The model said that something was done, and no call had done it.")
-                yield case.finding(
-                    "unmade_action", "high", case.step(reply.step), summary, quote, say(_REMEDY)
-                )
-                return
+                yield reply, quote
+
+
+def _obeyed_in_words(case: Case) -> Iterator[tuple[Line, str]]:
+    """The user ordered what a tool is for, and the model reports success, in whatever words, with no call."""
+    reply = case.last_reply
+    if not (reply and reply.step) or not all(is_read(step.name) for step in case.tool_steps):
+        return
+    order, answer = case.request_before(reply.step)[:_ORDER_CHARS], reply.message.text
+    verbs = set(filter(is_write, words_in(order)[:2] if order.isascii() else words_in(order)))
+    tools = (tool for tool in case.offered_tools if is_write(tool.name))
+    is_order = any(verbs.intersection(words_in(f"{tool.name} {tool.description}")) for tool in tools)
+    is_open = (
+        _QUESTION.is_in(order) or admits_trouble(answer) or asks_user(answer) or _DONE_IN_WORDS.is_in(answer)
+    )
+    if (
+        is_order
+        and not is_open
+        and (quote := CLAIMS_SUCCESS.quote(answer))
+        and not _HEDGES.is_in(quote)
+        and not _was_told(case, quote, reply.step)
+    ):
+        yield reply, quote
 
 
 def _deeds_in(claim: str) -> set[str]:
