@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from backtrail.settings import Settings
@@ -24,8 +26,22 @@ def clickhouse_url(engine):
     return engine.settings.store
 
 
-@pytest.fixture(params=["sqlite", "clickhouse"])
+@pytest.fixture
+def front(engine, clickhouse_url, monkeypatch):
+    """The same empty store, as a server."""
+    from tests.store.http_front import Front
+
+    monkeypatch.setattr("backtrail.store.clickhouse._SETTLE_S", 0)
+    front = Front(os.path.realpath(clickhouse_url.removeprefix("chdb://")))
+    yield front
+    front.stop()
+
+
+@pytest.fixture(params=os.environ.get("TEST_STORES", "sqlite clickhouse").split())
 def store_url(request):
+    """Add `http` to the variable, to run everything through the HTTP client too."""
+    if request.param == "http":
+        return request.getfixturevalue("front").url
     return request.getfixturevalue("clickhouse_url") if request.param == "clickhouse" else ""
 
 

@@ -148,3 +148,12 @@ def test_a_senseless_run_holds_up_no_other(workspace, warnings):
     assert any(bad.id in warning for warning in warnings)
     with pytest.raises(BacktrailError, match="make no sense"):
         workspace.get(bad.id)
+
+
+def test_values_that_no_column_holds_hold_up_no_list(workspace):
+    scored = Script().emit("score", {"name": "huge", "value": 10**400}).llm(tokens=(-5, 1)).end()
+    add(workspace, scored, Script().end(["no", "status"]), Script().end(None))
+
+    overall = workspace.stats(EVERYTHING).overall
+
+    assert (overall.runs, overall.input_tokens) == (3, None)

@@ -1,5 +1,7 @@
 import re
-from contextlib import suppress
+import sqlite3
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,9 @@ import zstandard
 
 from backtrail.errors import BacktrailError
 from backtrail.locks import try_lock
-from backtrail.store import tallies
+from backtrail.store import folding, tallies
+from backtrail.store.interface import Label
+from backtrail.store.labels import word_for
 from backtrail.store.words import words_of
 from backtrail.workspace import erasure, retention
 from tests.store.runs import EVERYTHING, Script, add, found, listed
@@ -38,7 +42,7 @@ def erase(workspace, *refs, **named):
     return family
 
 
-def test_no_byte_is_left_hot_cold_indexed_or_in_a_journal(workspace, reopen, project, monkeypatch):
+def test_no_byte_is_left_hot_cold_indexed_or_in_a_journal(workspace, reopen, project, monkeypatch, request):
     monkeypatch.setattr(tallies, "EXACT_UP_TO_RUNS", 0)
 
     def personal(**labels):
@@ -58,10 +62,9 @@ def test_no_byte_is_left_hot_cold_indexed_or_in_a_journal(workspace, reopen, pro
     assert len(found(reader, SECRET)) == 3
     assert reader.stats(EVERYTHING, ["tag"]).run_groups["tag"]
     unfolded.write_journal(project.home)
-    folders = [
-        project.home,
-        *[Path(workspace.settings.store.removeprefix("chdb://"))] * bool(workspace.settings.store),
-    ]
+    folders = [project.home]
+    if workspace.settings.store:
+        folders.append(Path(request.getfixturevalue("engine").settings.store.removeprefix("chdb://")))
     assert all(holders(folder, SECRET) for folder in folders)
 
     erased = erase(workspace, users=[SECRET])
@@ -75,37 +78,74 @@ def test_no_byte_is_left_hot_cold_indexed_or_in_a_journal(workspace, reopen, pro
 
 def test_not_even_the_hash_of_a_word_stays_in_the_index(open_workspace):
     workspace = open_workspace()
-    (run_id, _) = add(workspace, Script(user_id="u").llm(SECRET).end(), Script().llm().end())
+    run = Script(user_id="firstalias").llm(SECRET)
+    add(workspace, run, Script().llm().end())
     workspace.sync()
-    (word,) = words_of([SECRET])
-    assert workspace.store.rows("SELECT rowid FROM words(?)", [f"{word:x}"])
+    add(workspace, run.emit("run.update", {"user_id": "lastalias"}).end())
+    workspace.sync()
+    assert len(found(workspace, SECRET)) == 1
 
-    erase(workspace, run_id)
+    erase(workspace, run.id)
 
-    assert workspace.store.rows("SELECT rowid FROM words(?)", [f"{word:x}"]) == []
-    assert holders(workspace.settings.home_path, f"{word:x}"[2:]) == []
+    for word in (*words_of([SECRET, "firstalias", "lastalias"]), word_for(Label("user_id", "firstalias"))):
+        assert workspace.store.rows("SELECT rowid FROM words(?)", [f"{word:x}"]) == []
+        assert holders(workspace.settings.home_path, f"{word:x}"[2:]) == []
 
 
-def test_an_erased_run_can_be_imported_again(workspace):
-    run = Script().llm("again").end()
-    erase(workspace, *add(workspace, run))
+def test_only_the_user_brings_an_erased_run_back(workspace, reopen, project, monkeypatch):
+    run, slow_reader = Script().llm("again").end(), reopen()
+    run.write_journal(project.home)
+    append = slow_reader.store.append
+
+    def erase_and_then_append(segments):
+        erase(workspace, run.id)
+        append(segments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(slow_reader.store, "append", erase_and_then_append)
+        slow_reader.fold()
+    workspace.receive(run.events)
+    assert (listed(workspace), folding.list_journals(project.home)) == ([], [])
 
     add(workspace, run)
 
     assert found(workspace, "again") == [run.id]
 
 
-def test_an_interrupted_erasure_is_finished_by_upkeep(open_workspace, project, monkeypatch):
-    workspace = open_workspace()
+@pytest.mark.parametrize("step", ["delete", "reclaim"])
+def test_an_interrupted_erasure_is_finished_by_upkeep(open_workspace, project, monkeypatch, step):
+    workspace, server = open_workspace(), open_workspace()
     (run_id,) = add(workspace, Script(SECRET).end())
-    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
-        patch.setattr(workspace.store, "reclaim", lambda scrub: 1 / 0)
+
+    def killed_while_a_server_keeps_up(*_, **__):
+        server.upkeep()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(workspace.store, step, killed_while_a_server_keeps_up)
         erase(workspace, run_id)
     assert holders(project.home, SECRET)
 
-    workspace.upkeep()
+    server.upkeep()
 
     assert holders(project.home, SECRET) == []
+
+
+def test_writers_go_on_while_an_erasure_waits_for_a_reader(open_workspace, project):
+    workspace = open_workspace()
+    (run_id,) = add(workspace, Script(SECRET).end())
+    workspace.sync()
+    eraser = threading.Thread(target=erase, args=(open_workspace(), run_id))
+    with closing(sqlite3.connect(project.home / "store.db", isolation_level=None)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM segments")
+        eraser.start()
+        for _ in range(5):
+            eraser.join(0.1)
+            add(workspace, Script().end())
+        assert eraser.is_alive()
+    eraser.join()
+
+    assert (len(listed(workspace)), holders(project.home, SECRET)) == (5, [])
 
 
 def test_nothing_is_removed_if_a_name_is_unknown_or_ambiguous_or_a_run_is_live(workspace, project):

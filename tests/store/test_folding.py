@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backtrail.errors import BacktrailError
 from backtrail.locks import try_lock
 from backtrail.model.events import HEADER_LINE
 from backtrail.settings import Settings
@@ -218,6 +219,15 @@ def test_a_newer_store_is_refused_and_no_journal_is_touched(project, one_stored_
 
     assert "store format 99" in result.stderr
     assert one_stored_and_one_not[1].exists()
+
+
+def test_nothing_is_written_to_a_store_that_a_newer_release_has_since_migrated(open_workspace, project):
+    add(workspace := open_workspace(), RUN)
+    with closing(sqlite3.connect(project.home / "store.db")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+
+    with pytest.raises(BacktrailError, match="store format 99"):
+        add(workspace, Script().end())
 
 
 def test_an_older_store_is_migrated(open_workspace, monkeypatch):

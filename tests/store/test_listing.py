@@ -9,7 +9,7 @@ from backtrail.errors import BacktrailError
 from backtrail.settings import Price
 from backtrail.store import queries
 from backtrail.store.base import RunQuery
-from backtrail.workspace import RunNotFoundError, indexing
+from backtrail.workspace import RunNotFoundError, indexing, retention
 from tests.store.runs import EVERYTHING, Script, add, listed
 
 
@@ -92,6 +92,22 @@ def test_adding_a_price_reprices_old_runs_the_visible_ones_first(workspace, reop
     assert priced.get(ids[0]).cost_usd == 0.002
     assert priced.indexer.outdated() == ids[2::-1]
     assert priced.stats(EVERYTHING).overall.cost_usd == pytest.approx(0.01)
+
+
+def test_a_change_reindexes_only_the_runs_that_it_touches_and_that_are_read(workspace, reopen):
+    runs = [Script(days_ago=days).llm(model=model).end() for days in (0, 3) for model in ("house", "other")]
+    new, new_other, old, old_other = add(workspace, *runs)
+    workspace.sync()
+
+    priced = reopen(prices={"House": Price(input=1, output=10)})
+    assert priced.indexer.outdated() == [new, old]
+    assert priced.stats(RunQuery(since=runs[0].events[0].ts, limit=None)).overall.cost_usd == 0.002
+    assert list(priced.sql("SELECT count(*) FROM runs").rows) == [(4,)]
+    retention.plan(priced)
+    assert priced.indexer.outdated() == [old]
+    assert list(priced.sql("SELECT sum(cost_usd) FROM runs").rows) == [(0.004,)]
+
+    assert set(reopen(max_llm_calls=1).indexer.outdated()) == {new, new_other, old, old_other}
 
 
 def test_a_run_is_judged_against_the_earlier_runs_of_its_agent(workspace):

@@ -52,6 +52,27 @@ def test_a_run_that_is_scored_after_the_plan_was_made_stays(workspace):
     assert listed(workspace) == [run_id]
 
 
+def test_a_run_that_is_scored_at_the_last_moment_stays(workspace, monkeypatch):
+    (run_id,) = add(workspace, Script(days_ago=40).end())
+    delete = workspace.store.delete
+
+    def score_and_then_delete(*args, **options):
+        workspace.annotate(run_id, "score", {"name": "good", "value": 1})
+        return delete(*args, **options)
+
+    monkeypatch.setattr(workspace.store, "delete", score_and_then_delete)
+
+    assert (prune(workspace).expired, listed(workspace)) == ([], [run_id])
+
+
+def test_an_old_run_that_another_machine_still_ships_stays(workspace):
+    service, abandoned = Script(days_ago=40), Script(days_ago=40)
+    add(workspace, service, abandoned)
+    add(workspace, service.emit("event", after_ms=39 * 86_400_000))
+
+    assert prune(workspace).expired == [abandoned.id]
+
+
 def test_a_run_that_is_still_recording_stays(workspace, project):
     run = Script(days_ago=40).llm()
     with run.write_journal(project.home).open("ab") as file:

@@ -30,6 +30,8 @@ def test_what_is_found_and_what_is_not(workspace):
         "refund taipei": [],
         'NEAR(refund* OR "x': [],
         "fund": [],
+        "refund policies": [near, english],
+        "退款，订单号": [chinese],
     }
 
     for text, runs in cases.items():

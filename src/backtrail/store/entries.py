@@ -1,5 +1,6 @@
 """The rows that are derived from one run, so that lists and statistics never open its body."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -210,7 +211,8 @@ def _retries(step: Step) -> Iterator[tuple[str, float | None]]:
 def _score_rows(run: Run) -> Iterator[ScoreRow]:
     numbers = {step.id: step.number for step in run.steps}
     for number, score in enumerate(run.scores, 1):
-        value = float(score.value) if isinstance(score.value, int | float) else None
+        is_number = isinstance(score.value, int | float) and abs(score.value) <= sys.float_info.max
+        value = float(score.value) if is_number else None
         label = None if value is not None or score.value is None else as_text(score.value)
         comment = None if score.comment is None else as_text(score.comment)
         yield ScoreRow(number, str(score.name), value, label, comment, numbers.get(score.span_id or ""))
@@ -261,4 +263,4 @@ def _spent(steps: Sequence[StepRow], column: str) -> Any:
 
 def _bounded(figure: Any) -> Any:
     """Other tools' files can hold figures that no column does, and that would swamp every sum."""
-    return figure if figure is not None and abs(figure) < _LARGEST else None
+    return figure if figure is not None and 0 <= figure < _LARGEST else None

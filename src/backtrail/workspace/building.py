@@ -1,11 +1,12 @@
 """From stored segments to a priced `Run`."""
 
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 from backtrail.errors import BacktrailError
 from backtrail.model.events import Event
 from backtrail.model.formatting import count
-from backtrail.model.run import Run
+from backtrail.model.run import Run, RunStatus
 from backtrail.settings import Settings
 from backtrail.store.segments import Stored, events_of
 
@@ -27,6 +28,8 @@ def build(events: Sequence[Event], settings: Settings) -> Run:
 
     try:
         run = assemble(events)
+        if run.status not in get_args(RunStatus):
+            raise ValueError("no such status")
         price_run(run, settings)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         # Events can come from any file or sender.
