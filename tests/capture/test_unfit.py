@@ -62,9 +62,8 @@ def test_a_replay_after_an_upgrade_stops_before_the_tool_runs(project, version):
 def test_a_replay_stops_if_an_upgrade_leaves_the_hook_in_place_but_passes_it_by(project):
     def install(version, source):
         project.write("_extra_utils.py", source)
-        project.write(
-            f"google_genai-{version}.dist-info/METADATA", f"Name: google-genai\nVersion: {version}\n"
-        )
+        (folder := project.path / f"google_genai-{version}.dist-info").mkdir(exist_ok=True)
+        (folder / "METADATA").write_text(f"Name: google-genai\nVersion: {version}\n")
 
     agent = AGENT.replace(
         "print(", "__import__('backtrail').llm(lambda: 'Ask for the weather.')()\n    print("

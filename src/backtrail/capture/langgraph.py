@@ -13,6 +13,8 @@ from backtrail.record import drivers, failures
 from backtrail.record.context import Scope
 
 _PREBUILT = ("langchain.agents.", "langgraph.prebuilt.")
+_DECORATORS = "langchain.agents.middleware.types"
+"""Where the wrappers of the program's own middleware functions come from."""
 
 _invoked: set[str] = set()
 """The open spans of `invoke`, which itself calls `stream`."""
@@ -100,9 +102,8 @@ def _is_prebuilt(node: Any) -> bool:
     runnable = getattr(node, "steps", [node])[0]
     tool_node = getattr(sys.modules.get("langgraph.prebuilt"), "ToolNode", ())
     function = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
-    return not isinstance(runnable, tool_node) and str(getattr(function, "__module__", "")).startswith(
-        _PREBUILT
-    )
+    module = str(getattr(function, "__module__", ""))
+    return not isinstance(runnable, tool_node) and module.startswith(_PREBUILT) and module != _DECORATORS
 
 
 def _gist(state: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from backtrail import values
+from backtrail.capture.tripwire import implementation_label
 from backtrail.record.callsite import innermost
 from backtrail.record.context import Scope
 from backtrail.record.drivers import drive, drive_async
@@ -50,9 +51,8 @@ class ToolStep(Call):
         """Name the tool's own function, which the step points at and which a replay watches for."""
         self.function = innermost(function)
         if self.function:
-            self.attrs["implementation"] = self.recorder.content.redactor.label(
-                f"{self.function.__globals__.get('__name__')}:{self.function.__code__.co_qualname}"
-            )
+            label = implementation_label(self.function.__code__)
+            self.attrs["implementation"] = self.recorder.content.redactor.label(label)
 
     def run(self, perform: Callable[[Changes], Any]) -> Any:
         with self._as_running():
