@@ -36,7 +36,7 @@ class Crew:
         try:
             while self._unfinished and not self._over.wait(_TICK_S):
                 with self._lock:
-                    ages = {trial: time.monotonic() - trial.started for trial in self._running}
+                    ages = {trial: trial.unanswered_s for trial in self._running}
                 busy_s, cpu_s = time.process_time() - cpu_s, time.process_time()
                 # Threads only slow an instant agent, so the rest start once it is seen to wait or be slow.
                 if workers < jobs and (busy_s < _TICK_S / 4 or max(ages.values(), default=0) > _TICK_S / 2):

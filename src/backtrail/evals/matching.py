@@ -60,13 +60,13 @@ def _numbers_of(day: re.Match[str]) -> tuple[int, ...]:
 
 
 def _has_whole(answer: str, expected: str) -> bool:
-    start = answer.find(expected)
+    start, is_name = answer.find(expected), _NAME_END.search(expected)
     while start >= 0 and expected:
         end = start + len(expected)
         before, after = answer[max(start - 2, 0) : start][::-1], answer[end : end + 2]
         is_negated = _SIGN_BACKWARDS.match(before) and _AMOUNT.match(expected)
         # "gpt-4" is not in "gpt-4o", nor "A" in "A1".
-        is_longer_name = after[:1].isascii() and after[:1].isalnum() and _NAME_END.search(expected)
+        is_longer_name = is_name and after[:1].isascii() and after[:1].isalnum()
         if not (
             is_negated or is_longer_name or _runs_on(expected[0], before) or _runs_on(expected[-1], after)
         ):

@@ -88,7 +88,12 @@ class RunningTrial(Director):
         if bench.worker:
             run_id = self._recorder.address.run_id
             bench.worker.begin(Begun(bench.heading.id, run_id, prepared.result.position, number))
-        self.started = time.monotonic()
+        self._started = time.monotonic()
+
+    @property
+    def unanswered_s(self) -> float:
+        """For how long the agent has been at work, or 0 once that is over."""
+        return 0.0 if self._claim.locked() else time.monotonic() - self._started
 
     def direct(self, call: Call) -> None:
         if self._abandoned:
@@ -157,7 +162,7 @@ class RunningTrial(Director):
 
     def _conclude(self, ending: Ending) -> Trial:
         answer, error = answer_in(ending.result), ending.error
-        duration_ms = round((time.monotonic() - self.started) * 1000, 3)
+        duration_ms = round((time.monotonic() - self._started) * 1000, 3)
         try:
             note_agent_end(self._recorder, error, self._random_state)
             with using(False):
