@@ -25,7 +25,9 @@ TOOLS = """
 
 
 def chaos(project, *flags):
-    shown = project.cli("chaos", "last", "--report", "report.json", *flags).stdout
+    result = project.cli("chaos", "last", "--report", "report.json", *flags, code=None)
+    shown, verdict = result.stdout, json.loads((project.path / "report.json").read_text())["verdict"]
+    assert result.returncode == {"resilient": 0, "fragile": 1, "undecided": 3}[verdict]
     report = json.loads((project.path / "report.json").read_text())
     return {(trial["name"], trial["fault"]): trial["outcome"] for trial in report["trials"]}, report, shown
 

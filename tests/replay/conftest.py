@@ -3,6 +3,12 @@ import sys
 
 import pytest
 
+from backtrail.capture import install_hooks
+from backtrail.record.content import Content
+from backtrail.record.context import using
+from backtrail.record.runs import end_run, start_run
+from backtrail.replay.scratch import read_journals
+from backtrail.settings import Settings
 from tests.support.model_server import Say
 
 # A model client with no SDK, whose import would take most of each test's time.
@@ -78,6 +84,26 @@ class Lab:
 
     def forget_runs_of_tools(self):
         (self.project.path / "ran.log").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(home=str(tmp_path), min_free_mb=0)
+
+
+@pytest.fixture
+def record(settings):
+    """Records a call in this process, and gives its run."""
+
+    def record(call):
+        install_hooks()
+        recorder = start_run(settings, Content(settings), {"name": "test"})
+        with using(recorder.scope):
+            call()
+        end_run(recorder)
+        return read_journals(settings, recorder.address.run_id)
+
+    return record
 
 
 @pytest.fixture

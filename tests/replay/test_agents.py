@@ -13,11 +13,7 @@ import pytest
 
 import backtrail
 from backtrail.record import context, process
-from backtrail.record.content import Content
-from backtrail.record.runs import end_run, start_run
 from backtrail.replay.in_process import replay_call, replaying
-from backtrail.replay.scratch import read_journals
-from backtrail.settings import Settings
 
 PLANNER = """
     import asyncio, dataclasses, random, backtrail
@@ -87,20 +83,6 @@ def test_an_agent_that_is_a_method_is_refused_with_the_fix(lab):
     assert "a live Bot object" in lab.replay(code=3).stderr
 
 
-@pytest.fixture
-def settings(tmp_path):
-    return Settings(home=str(tmp_path), min_free_mb=0)
-
-
-def record(settings, call):
-    backtrail.capture.install_hooks()
-    recorder = start_run(settings, Content(settings), {"name": "test"})
-    with context.using(recorder.scope):
-        call()
-    end_run(recorder)
-    return read_journals(settings, recorder.address.run_id)
-
-
 @dataclasses.dataclass
 class Weather:
     city: str
@@ -132,16 +114,16 @@ async def async_tour(cities):
 
 
 @pytest.mark.parametrize(("agent", "finish"), [(tour, list), (async_tour, asyncio.run)])
-def test_five_parallel_tools_with_random_delays_replay_100_times_of_100(settings, agent, finish):
+def test_five_parallel_tools_with_random_delays_replay_100_times_of_100(record, settings, agent, finish):
     results = []
-    run = record(settings, lambda: results.extend(finish(agent(list("abcde")))))
+    run = record(lambda: results.extend(finish(agent(list("abcde")))))
     for _ in range(100):
         replay = replay_call(run, agent, settings=settings)
         assert (replay.verdict.verdict, replay.result) == ("faithful", results)
 
 
-def test_a_miss_ends_the_block_and_the_verdict_reads_well(settings):
-    run = record(settings, lambda: weather("Oslo"))
+def test_a_miss_ends_the_block_and_the_verdict_reads_well(record, settings):
+    run = record(lambda: weather("Oslo"))
     with replaying(run, settings=settings) as replay:
         weather("Rome")
         pytest.fail("the miss did not stop the block")
@@ -150,7 +132,7 @@ def test_a_miss_ends_the_block_and_the_verdict_reads_well(settings):
     )
 
 
-def test_nothing_stays_patched_or_blocked_after_a_block_that_raises(settings, server):
+def test_nothing_stays_patched_or_blocked_after_a_block_that_raises(record, settings, server):
     def state():
         patched = uuid.UUID.__init__, socket.socket.connect, context.fallback, process.active
         return *patched, random.getstate(), dict(os.environ), context.scope_var.get()
@@ -158,7 +140,7 @@ def test_nothing_stays_patched_or_blocked_after_a_block_that_raises(settings, se
     def connect():
         socket.create_connection(("127.0.0.1", server.server_port)).close()
 
-    run, before = record(settings, lambda: None), state()
+    run, before = record(lambda: None), state()
     with (
         pytest.raises(ConnectionRefusedError, match="Backtrail"),
         replaying(run, settings=settings) as replay,

@@ -114,6 +114,12 @@ def test_request_edits_hold_for_every_later_call_and_an_unrecorded_tool_call_sto
     assert calculator.replay().stdout == "It is 3780\n"
 
 
+def test_a_fork_of_a_fork_keeps_the_first_ones_settings(calculator, server):
+    calculator.fork("--at", 1, "--model", "gpt-4o-mini", "--seed", 1)
+    calculator.fork("--at", 3, "--seed", 2)
+    assert [server.requests[-1].body[name] for name in ("model", "seed")] == ["gpt-4o-mini", 2]
+
+
 def test_steps_before_the_point_are_served_though_the_prompt_has_changed(calculator, server):
     calculator.change("Be brief.", "Be verbose.", "kit.py")
     assert calculator.fork("--at", 3, "--expect", "3780", code=1).report["verdict"] == "failed"

@@ -1,11 +1,14 @@
 """A replay opens no connection unless it is allowed to, and lists what it did to the world."""
 
 import importlib.util
+import shutil
 import socket
 import sys
 
 import pytest
 
+from backtrail.replay.isolation import Isolation, landlock
+from backtrail.replay.isolation.effects import EffectWatcher
 from tests.support.model_server import Response, Say
 
 CLIENTS = """
@@ -64,6 +67,8 @@ COMPILED_CLIENTS = {
     "psycopg": "psycopg.connect(f'postgresql://127.0.0.1:{port}/shop', connect_timeout=2)",
     "psycopg2": "psycopg2.connect(host='127.0.0.1', port=port, connect_timeout=2)",
     "grpc": "grpc.insecure_channel(f'127.0.0.1:{port}').unary_unary('/shop/Buy')(b'', timeout=2)",
+    "pycurl": "c = pycurl.Curl(); c.setopt(c.URL, f'http://127.0.0.1:{port}/x'); c.perform()",
+    "curl_cffi": "curl_cffi.get(f'http://127.0.0.1:{port}/x')",
 }
 
 
@@ -79,13 +84,67 @@ def test_compiled_clients_are_blocked_too(lab, server, library):
     assert server.connections
 
 
-def test_names_are_not_looked_up():
-    from backtrail.replay.isolation import Isolation
+def test_odbc_is_stopped_before_its_driver_is_loaded(lab):
+    # A stand-in with pyodbc's one entry point: the real one needs a driver manager on the machine.
+    lab.project.write("pyodbc.py", "def connect(*args, **options): print('connected')")
+    lab.record("import pyodbc\npyodbc.connect('DRIVER={SQL Server};Server=tcp:127.0.0.1,1433;UID=me')")
+    assert lab.replay(code=1).report["effects"]["blocked"] == ["127.0.0.1:1433"]
+    assert lab.replay("--allow-host", "127.0.0.1:1433").stdout == "connected\n"
 
+
+CURL = """
+    import os, subprocess
+    from kit import ask
+
+    url = os.environ["SERVER_URL"] + "/x"
+    curl = ["curl", "-s", "-o", os.devnull, url]
+    ask("Hello")
+    subprocess.run(curl)
+    subprocess.run(curl, env={name: os.getenv(name, "") for name in ("PATH", "SYSTEMROOT")})
+    os.system(" ".join(curl))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_other_programs_are_kept_off_the_network_while_a_forks_model_is_not(lab, server):
+    server.answer = lambda request: Say("ok") if "chat" in request.path else Response({})
+    lab.record(CURL)
+    recorded = lab.project.load().id
+    for flags, paths in (([], []), (["--allow-host", "127.0.0.1"], ["/x"] * 3)):
+        server.requests.clear()
+        lab.fork("--at", 1, *flags, ref=recorded)
+        assert [request.path for request in server.requests] == ["/v1/chat/completions", *paths]
+
+
+@pytest.mark.skipif(not landlock.is_available(), reason="needs Linux 6.7 with Landlock")
+def test_the_kernel_refuses_code_that_no_other_guard_sees(lab, server):
+    lab.record(f"""
+        import subprocess, sys
+        connect = "import socket; print(socket.socket().connect_ex(('127.0.0.1', {server.server_port})) == 0)"
+        subprocess.run([sys.executable, "-I", "-c", connect])
+    """)
+    assert lab.replay().stdout == "False\n"
+    assert lab.replay("--allow-host", f"127.0.0.1:{server.server_port}").stdout == "True\n"
+
+
+def test_a_tool_that_init_makes_live_may_connect(lab, server):
+    server.answer = lambda request: Response({})
+    lab.record("""
+        import os, urllib.request, backtrail
+        backtrail.init(live_tools=["fetch"])
+
+        @backtrail.tool
+        def fetch(): return urllib.request.urlopen(os.environ["SERVER_URL"] + "/n").status
+
+        fetch()
+    """)
+    lab.replay()
+    assert len(server.requests) == 2
+
+
+def test_names_are_not_looked_up():
     seen = []
-    isolation = Isolation(
-        allowed_hosts=[], is_live=lambda: False, own_folders=[], report=lambda *e: seen.append(e)
-    )
+    isolation = Isolation([], lambda: False, EffectWatcher([], lambda *effect: seen.append(effect)))
     # Only the audit event is raised, so that nothing is looked up even if the guard were broken.
     with isolation.in_force(), pytest.raises(socket.gaierror, match="--allow-host"):
         sys.audit("socket.getaddrinfo", "db.invalid", 5432, 0, 0, 0)

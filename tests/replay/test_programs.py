@@ -1,7 +1,5 @@
 """Programs as people write them replay when nothing has changed, and are told why when they cannot."""
 
-import pytest
-
 from tests.support.model_server import Response, Say
 
 
@@ -59,11 +57,59 @@ def test_a_method_called_from_a_chat_loop_replays_on_the_modules_own_object(lab)
     assert lab.replay("--agent", "agent:spare.answer").report["served"] == 1
 
 
-@pytest.mark.parametrize(("ref", "words"), [("last", "outside the one agent call"), ("last~1", "of its own")])
-def test_a_call_that_went_to_another_run_of_the_process_is_no_divergence(lab, ref, words):
-    lab.project.write("agent.py", SERVICE.replace("service = ", "ask('Warm up'); service = "))
-    lab.project.python("agent.py", stdin="Hello\nquit\n")
-    assert words in lab.replay(ref=ref, code=3).report["message"]
+def test_each_run_of_a_process_that_mixes_agent_calls_with_others_replays_and_forks(lab, server):
+    server.answer = lambda request: Say(f"reply {len(server.requests)}")
+    warm_up = "import random; print(ask(f'Warm up {random.random()}')['content']); service = "
+    source = SERVICE.replace("service = ", warm_up) + "    print(ask('Sum up')['content'])"
+    lab.project.python(lab.project.write("agent.py", source), stdin="Hello\nquit\n")
+    agent, process = (lab.project.load(ref).id for ref in ("last", "last~1"))
+
+    assert lab.replay(ref=agent).stdout == "reply 1\n"
+    assert lab.replay(ref=process).stdout == "reply 1\nreply 3\n"
+    assert lab.fork("--at", 2, ref=process).stdout == "reply 1\nreply 4\n"
+    assert lab.fork("--at", 1, ref=agent).report["samples"][0]["answer"]["content"] == "reply 5"
+    assert len(server.requests) == 5
+
+    lab.project.cli("rm", process, "--yes")
+    assert "outside the one agent call" in lab.replay(ref=agent, code=3).report["message"]
+
+
+def test_an_agent_is_never_answered_by_an_equal_call_that_was_made_outside_it(lab, server):
+    server.script(Say("outside"), Say("inside"))
+    source = (
+        SERVICE.partition("    while")[0] + "    if __name__ == '__main__': ask('Hi'), service.answer('Hi')"
+    )
+    lab.project.python(lab.project.write("agent.py", source))
+    lab.replay()
+
+
+PRINTING = """
+    import datetime, os, time, uuid
+    from kit import ask
+
+    started = time.time()
+    print("Asking")
+    reply = ask("Hello")["content"]
+    for percent in range(int(started * 1e6) % 5): print(f"{percent}%", end="\\r")
+    print()
+    print("总计", len(reply) * 21)
+    print(f"Done in {time.time() - started:.4f}s at {datetime.datetime.now()}, id {uuid.uuid4()}", object())
+    print(time.time() - started + 1e-9)
+"""
+
+
+def test_a_changed_printed_result_diverges_but_clocks_progress_and_added_prints_do_not(lab):
+    lab.record(PRINTING)
+    lab.change('print("Asking")', 'import atexit; atexit.register(print, "a new line")')
+    assert lab.replay().report["difference"] is None
+    lab.change("* 21", "* 210")
+    difference = lab.replay(code=1).report["difference"]
+    assert (difference["recorded"], difference["live"]) == ("总计 42", "总计 420")
+
+
+def test_other_output_of_the_same_code_is_shown_and_is_no_divergence(lab):
+    lab.record("import os\nprint('for', os.environ['WHO'])", env={"WHO": "Ann"})
+    assert "but its output differs" in lab.replay(env={"WHO": "Bob"}).stderr
 
 
 def test_the_verdict_names_a_dropped_http_call_and_not_the_platform_check(lab, server):

@@ -1,6 +1,9 @@
 """What `replay`, `fork`, `bisect` and `chaos` share: their options, and how they reach the program."""
 
+import os
 import shlex
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -47,6 +50,27 @@ class RerunCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- CMD]"]
 
 
+def load_run(workspace: "Workspace", ref: str) -> "Run":
+    with _shown_while_slow("reading the run"):
+        return workspace.load(ref)
+
+
+def load_runs(workspace: "Workspace", ref: str) -> Iterator["Run"]:
+    with _shown_while_slow("reading the run"):
+        return workspace.load_all(ref)
+
+
+@contextmanager
+def _shown_while_slow(doing: str) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from backtrail.terminal.progress import waiting
+
+    with waiting(doing):
+        yield
+
+
 def retyped(ref: str, tools_to_allow: Sequence[str]) -> str | None:
     """The command that was typed, with more tools allowed, and `ref` for its RUN: `last` has moved on."""
     context = click.get_current_context()
@@ -60,7 +84,8 @@ def retyped(ref: str, tools_to_allow: Sequence[str]) -> str | None:
         words = words[1:]
     allowed = f"--live-tools={','.join(tools_to_allow)}"
     ending = ["--", *program] if program else []
-    return shlex.join(["backtrail", str(context.info_name), ref, *words, allowed, *ending])
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["backtrail", str(context.info_name), ref, *words, allowed, *ending])
 
 
 def _is_bare(words: Sequence[str], index: int) -> bool:
@@ -84,18 +109,20 @@ class RerunOptions(NamedTuple):
 
         return Plan(live_tools=self.live_tools, allowed_hosts=self.allowed_hosts, **more)
 
-    def rerunner(self, workspace: "Workspace", run: "Run", *, keep: bool = True) -> "Rerunner":
+    def rerunner(self, workspace: "Workspace", run: "Run", *, in_foreground: bool = False) -> "Rerunner":
         """Refuses a run that cannot be replayed, or whose program the user has yet to name."""
         from backtrail.replay.program import named_program, recorded_program
-        from backtrail.replay.rerun import Rerunner, check_replayable
+        from backtrail.replay.rerun import Rerunner, check_replayable, companions_of
 
-        check_replayable(run, (*self.live_tools, *workspace.settings.live_tools))
+        check_replayable(run, live_tools := (*self.live_tools, *workspace.settings.live_tools))
+        is_own = run.origin != "imported" and workspace.recorded_here(run)
         program = named_program(run, self.program, self.agent) or recorded_program(
-            run, recorded_here=run.origin != "imported" and workspace.recorded_here(run), given=self.given
+            run, recorded_here=is_own, given=self.given
         )
-        return Rerunner(
-            run, program, workspace.settings, load=workspace.get if keep else None, given=self.given
-        )
+        starts_alike = ("entry" in run.attrs) == (program.entry is not None)
+        companions = companions_of(run, workspace.get, live_tools) if is_own and starts_alike else ()
+        load = _shown_while_slow("reading the rerun")(workspace.get) if in_foreground else workspace.get
+        return Rerunner(run, program, workspace.settings, load=load, given=self.given, companions=companions)
 
     @contextmanager
     def reporting(self) -> Iterator[Callable[[Any], None]]:

@@ -9,10 +9,9 @@ from backtrail.analysis.intervals import wilson
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.model.run import Run, Step
 from backtrail.replay.forking import Forker, Grade, Sample, cost_of, tools_to_allow
-from backtrail.replay.plan import Fork, Plan
-from backtrail.replay.rerun import Rerunner
+from backtrail.replay.plan import Fork
 from backtrail.replay.search import Belief, Tally
-from backtrail.replay.tape import cut_tape
+from backtrail.replay.tape import outermost_steps
 from backtrail.replay.verdict import judge
 
 CONFIDENCE = 0.98
@@ -131,33 +130,29 @@ def _counted(tally: Tally, grade: Grade) -> Tally:
 
 def turns_of(run: Run) -> list[Step]:
     """The model call that opens each turn. Those inside a tool are served with it."""
-    outermost = {take.id for take in cut_tape(run).takes if take.inside is None}
-    return [
-        step
-        for step in run.llm_steps
-        if step.id in outermost and not step.attrs.get("protocol", "").endswith(".embeddings")
-    ]
+    calls = (step for step in outermost_steps(run) if step.kind == "llm")
+    return [step for step in calls if not step.attrs.get("protocol", "").endswith(".embeddings")]
 
 
 def bisect(
     forker: Forker,
-    caps: Fork,
     *,
+    max_calls: int = MAX_CALLS,
     suspects: Iterable[int] = (),
     confidence: float = CONFIDENCE,
     jobs: int = JOBS,
     on_sample: Callable[[Sample], None] = lambda _: None,
 ) -> BisectReport:
-    """`caps` gives the limits that every fork shares, and `suspects` the steps to try first."""
+    """`suspects` are the steps to try first."""
     if not (turns := turns_of(forker.rerunner.run)):
         raise BacktrailError("This run has no model call to bisect.")
-    forks = [msgspec.structs.replace(caps, at=step.number) for step in turns]
+    forks = [Fork(at=step.number) for step in turns]
     forker.check(forks[0])
     _check_baseline(forker)
     samples: list[Sample] = []
 
     def draw(batch: list[int]) -> Iterable[tuple[Grade, int]]:
-        for sample in () if forker.is_spent(caps) else forker.samples([forks[turn] for turn in batch], jobs):
+        for sample in () if forker.cap_reached() else forker.samples([forks[turn] for turn in batch], jobs):
             samples.append(sample)
             on_sample(sample)
             yield sample.grade, sample.live_calls
@@ -168,7 +163,7 @@ def bisect(
         draw,
         hints=list(dict.fromkeys(hints)),
         confidence=confidence,
-        max_calls=caps.max_calls or MAX_CALLS,
+        max_calls=max_calls,
         jobs=jobs,
     )
     return _report(turns, searched, samples)
@@ -177,9 +172,13 @@ def bisect(
 def _check_baseline(forker: Forker) -> None:
     """A free replay shows that the program is still the recorded one, and that the run does miss its goal."""
     source = forker.rerunner
-    rerunner = Rerunner(source.run, source.program, source.settings, given=source.given)
-    live_tools = forker.plan.live_tools if source.run.obstacles else ()
-    rerun = rerunner.rerun(Plan(live_tools=live_tools, allowed_hosts=forker.plan.allowed_hosts))
+    # Tools that can be served are, though the forks may run them. Others have to run here too.
+    watched = {step.name for step in source.run.tool_steps if not step.inferred}
+    unserved = {
+        source.run.steps[obstacle.step - 1].name for obstacle in source.run.obstacles if obstacle.step
+    }
+    served = tuple(watched - unserved)
+    rerun = source.rerun(msgspec.structs.replace(forker.plan, served_tools=served), keep=False)
     if (verdict := judge(source.run, rerun)).verdict != "faithful":
         raise NoVerdictError(f"A bisect needs the program as it was recorded. {verdict}")
     if forker.goal.is_met(rerun, forker.redactor):

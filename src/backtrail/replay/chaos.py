@@ -13,16 +13,19 @@ from backtrail.model.run import Run, Step
 from backtrail.policies.fault_specs import KINDS, SPOILERS, is_kind
 from backtrail.policies.injection import GARBAGE
 from backtrail.replay.directors.chaos import FALLBACK_EVENT, OUTAGE
-from backtrail.replay.plan import Plan
+from backtrail.replay.plan import Breakage, Plan
 from backtrail.replay.rerun import Rerun, Rerunner
-from backtrail.replay.tape import cut_tape
-from backtrail.replay.verdict import judge, stopped_call
+from backtrail.replay.tape import outermost_steps
+from backtrail.replay.verdict import end_labels, judge, stopped_call
+from backtrail.replay.waiting import in_parallel
 
 DEFAULT_FAULTS = ("timeout", "429", OUTAGE, "empty", "malformed")
 
 Outcome = Literal["recovered", "degraded", "crashed", "bad_data", "left"]
 
-_TRIAL_TIMEOUT_S = 120
+_LEAST_TIMEOUT_S = 120
+_SLOWEST = 10
+"""A trial is ended once it has taken that long, and this many times as long as with nothing broken."""
 
 
 class Trial(msgspec.Struct, kw_only=True):
@@ -45,6 +48,10 @@ class ChaosReport(msgspec.Struct, kw_only=True):
     counts: dict[Outcome, int]
     trials: list[Trial]
 
+    @property
+    def exit_code(self) -> int:
+        return {"resilient": 0, "fragile": 1, "undecided": 3}[self.verdict]
+
 
 def plan_trials(run: Run, faults: Sequence[str], numbers: Sequence[int] = ()) -> list[tuple[Step, str]]:
     """Each step with each fault that it can have. `numbers` chooses some steps only."""
@@ -54,9 +61,7 @@ def plan_trials(run: Run, faults: Sequence[str], numbers: Sequence[int] = ()) ->
             "and any HTTP status from 400 to 599."
         )
     chosen = {numbered_step(run, number).id for number in numbers}
-    # A step inside another is skipped with it, and an inferred one was never watched.
-    reached = {take.id for take in cut_tape(run).takes if not take.inside}
-    steps = [step for step in run.steps if step.id in reached and (not chosen or step.id in chosen)]
+    steps = [step for step in outermost_steps(run) if not chosen or step.id in chosen]
     trials = [(step, fault) for step in steps for fault in faults if _can_have(step, fault)]
     if not trials:
         raise NoVerdictError("There is nothing to break: no recorded call here can have these faults.")
@@ -72,12 +77,13 @@ def run_trials(
     on_trial: Callable[[], None] = lambda: None,
 ) -> ChaosReport:
     def breaking(step: Step | None, fault: str) -> Plan:
-        return msgspec.structs.replace(plan, trial={"step": step and step.id, "fault": fault})
+        return msgspec.structs.replace(plan, trial=Breakage(step.id if step else None, fault))
 
-    control = rerunner.rerun(breaking(None, ""), timeout_s=_TRIAL_TIMEOUT_S)
+    control = rerunner.rerun(breaking(None, ""))
     if (unbroken := judge(rerunner.run, control)).verdict != "faithful":
         raise NoVerdictError(f"Even with nothing broken, this run does not replay. {unbroken}")
-    reruns = rerunner.rerun_all([breaking(*trial) for trial in trials], jobs, _TRIAL_TIMEOUT_S)
+    timeout_s = max(_LEAST_TIMEOUT_S, _SLOWEST * (control.run.duration_ms or 0) / 1000)
+    reruns = in_parallel(lambda trial: rerunner.rerun(breaking(*trial), timeout_s=timeout_s), trials, jobs)
     judged = []
     for (step, fault), rerun in zip(trials, reruns, strict=True):
         outcome, detail = _judge(control.run, rerun, step, fault)
@@ -164,8 +170,7 @@ def _carries(call: Step, spoiled: Step) -> bool:
 
 
 def _answered(made: Step, recorded: Step) -> bool:
-    end = made.attempts[-1].end if made.attempts else None
-    return end is not None and recorded.id in (made.served_from, end.attrs.get("live"))
+    return recorded.id in (made.served_from, *end_labels(made, "live")[-1:])
 
 
 def _served(run: Run) -> set[str]:

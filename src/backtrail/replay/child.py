@@ -11,12 +11,16 @@ from typing import Any
 
 import msgspec
 
+from backtrail.capture import tripwire
 from backtrail.capture.unfit import Unfit
 from backtrail.record.process import Process
 from backtrail.record.randomness import follow_states
 from backtrail.replay.directors.replay import ReplayDirector, Session
 from backtrail.replay.halting import Stopped
 from backtrail.replay.isolation import Isolation
+from backtrail.replay.isolation.effects import EffectWatcher
+from backtrail.replay.isolation.hosts import AllowedHosts
+from backtrail.replay.isolation.proxies import children_offline, restore_proxies
 from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders
 
 _PATIENCE_S = 3.0
@@ -24,12 +28,14 @@ _PATIENCE_CALLS = 50
 """A program that was told to stop and goes on, or whose other threads hang, is ended after either."""
 
 orders: Orders | None = None
+director: ReplayDirector | None = None
 _for_life = ExitStack()
 
 
 def follow_plan(process: Process, plan_path: str) -> None:
     """Make this whole process part of a rerun. If this raises, the program is not started."""
-    global orders
+    global orders, director
+    restore_proxies()
     with open(plan_path, "rb") as file:
         orders = msgspec.json.decode(file.read(), type=Orders)
     folder, stops = os.path.dirname(plan_path), count(1)
@@ -38,6 +44,7 @@ def follow_plan(process: Process, plan_path: str) -> None:
         tape=orders.tape,
         given_values=msgspec.json.decode(os.environ.get(VALUES_VARIABLE, "{}")),
         claims_folder=os.path.join(folder, CLAIMS_FOLDER),
+        sealed=orders.sealed,
         on_stop=lambda: _insist(next(stops)),
     )
     director = _for_life.enter_context(directing(process, session, [folder]))
@@ -50,27 +57,35 @@ def directing(
     process: Process, session: Session, own_folders: Sequence[str] = ()
 ) -> Iterator[ReplayDirector]:
     """Serve the calls of every run that `process` joins, and keep the program off the network."""
-    ledger = session.plan.fork and session.plan.fork.ledger
-    if session.plan.fork:
+    plan, own_folders = session.plan, [process.settings.home, *own_folders]
+    if plan.fork:
         from backtrail.replay.directors.fork import ForkDirector
 
-        director: ReplayDirector = ForkDirector(session, session.plan.fork)
+        replay: ReplayDirector = ForkDirector(session, plan.fork)
+        own_folders += [os.path.dirname(plan.ledger.path)] if plan.ledger else []
     else:
-        director = ReplayDirector(session)
-    process.on_run.append(director.attach)
-    director.isolation = Isolation(
-        allowed_hosts=session.plan.allowed_hosts,
-        is_live=director.may_connect,
-        own_folders=[process.settings.home, *own_folders, *([os.path.dirname(ledger)] if ledger else [])],
-        report=director.note_effect,
-    )
-    if session.plan.trial:
+        replay = ReplayDirector(session)
+    process.on_run.append(replay.attach)
+    if plan.trial:
         from backtrail.replay.directors.chaos import join_trial
 
-        join_trial(process, session.plan.trial, director)
+        join_trial(process, plan.trial, replay)
     follow_states(session.tape.events)
-    with director.isolation.in_force(), director.fresh_uuids.watching():
-        yield director
+
+    def child_may_connect() -> bool:
+        # It may be the server that a live tool will call, as with MCP.
+        return bool(plan.live_tools or process.settings.live_tools) or replay.may_connect()
+
+    isolation = Isolation(
+        plan.allowed_hosts, replay.may_connect, EffectWatcher(own_folders, replay.note_effect)
+    )
+    with (
+        isolation.in_force(),
+        children_offline(AllowedHosts(plan.allowed_hosts).names, child_may_connect),
+        replay.fresh_uuids.watching(),
+        tripwire.watching(process, session.tape.hooked),
+    ):
+        yield replay
 
 
 def _insist(times_stopped: int) -> None:

@@ -130,9 +130,9 @@ def _package_of(script: str) -> str | None:
 
 
 def main() -> None:
-    from backtrail.replay.child import orders
+    from backtrail.replay.child import director, orders
 
-    if orders is None or orders.entry is None or process.active is None:
+    if orders is None or orders.entry is None or director is None or process.active is None:
         sys.exit("backtrail: this process was not started by a replay.")
     try:
         function = _import_function(orders.entry, process.active)
@@ -142,5 +142,6 @@ def main() -> None:
         stop = Stop(kind="unrestorable", message=str(refusal))
         recorder.note(STOP_EVENT, {"kind": stop.kind}, recorder.content.keep(dumps(stop)))
         sys.exit(refusal.exit_code)
-    follow_states(orders.tape.events)
+    director.leave_import()
+    follow_states(event for event in orders.tape.events if event.run_id == orders.tape.run_id)
     call()

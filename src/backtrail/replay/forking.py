@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from backtrail import values
 from backtrail.analysis.intervals import wilson
@@ -22,6 +23,7 @@ from backtrail.replay.live_values import ask_for_value, only_received
 from backtrail.replay.plan import Edit, Fork, Plan, is_named
 from backtrail.replay.rerun import Output, Rerun, Rerunner
 from backtrail.replay.verdict import Effects, effects_of, end_labels, ending_of, stopped_call
+from backtrail.replay.waiting import in_parallel
 
 Grade = Literal["passed", "failed", "finished", "stopped"]
 """`finished`: nothing was expected of it. `stopped`: neither a pass nor a failure."""
@@ -97,8 +99,8 @@ class ForkReport(msgspec.Struct, kw_only=True):
 class Forker:
     """Forks of one run that share a goal, and caps on what they spend in all."""
 
-    def __init__(self, rerunner: Rerunner, plan: Plan, goal: Goal, ledger: Ledger) -> None:
-        self.rerunner, self.goal, self.plan, self._ledger = rerunner, goal, plan, ledger
+    def __init__(self, rerunner: Rerunner, plan: Plan, goal: Goal) -> None:
+        self.rerunner, self.goal, self.plan = rerunner, goal, plan
         self.redactor = Redactor(rerunner.settings)
 
     def check(self, fork: Fork) -> None:
@@ -123,8 +125,8 @@ class Forker:
             self._check_model(fork)
 
     def sample(self, fork: Fork, output: Output = "capture") -> Sample:
-        if cap := self.is_spent(fork):
-            return Sample(run=None, at=fork.at, grade="stopped", message=f"Stopped at the cap of {cap}.")
+        if cap := self.cap_reached():
+            return Sample(run=None, at=fork.at, grade="stopped", message=cap)
         rerun = self.rerunner.rerun(self._plan_of(fork), output)
         run, stop = rerun.run, rerun.stop
         live = [step for step in run.llm_steps if _is_live(step)]
@@ -138,8 +140,9 @@ class Forker:
             cost_usd=total(step.cost_usd for step in run.steps if _is_live(step)) if live else 0.0,
             effects=effects_of(run),
         )
-        # A function's usage is known only once its step has been assembled.
-        self._ledger.add(cost_usd=sum(step.cost_usd or 0 for step in live if "host" not in step.attrs))
+        if self.plan.ledger:
+            # A function's usage is known only once its step has been assembled.
+            self.plan.ledger.add_cost(sum(step.cost_usd or 0 for step in live if "host" not in step.attrs))
         if stop and stop.kind != "limit":
             call = stopped_call(run)
             sample.grade, sample.message, sample.tool = "stopped", stop.message, stop.tool
@@ -159,10 +162,10 @@ class Forker:
         return sample
 
     def samples(self, forks: Iterable[Fork], jobs: int) -> Iterator[Sample]:
-        return self.rerunner.in_parallel(self.sample, forks, jobs)
+        return in_parallel(self.sample, forks, jobs)
 
-    def is_spent(self, fork: Fork) -> str | None:
-        return fork.cap_reached(self._ledger.spent())
+    def cap_reached(self) -> str | None:
+        return self.plan.ledger.cap_reached() if self.plan.ledger else None
 
     def _fell_short(self, fork: Fork, run: Run) -> bool:
         """Whether the fork was never tried. With no edit, ending sooner may be what the new code does."""
@@ -170,12 +173,20 @@ class Forker:
         if steps[fork.at - 1].inferred or (fork.edit == Edit() and run.status not in ("failed", "crashed")):
             return False
         earlier = {step.id for step in steps[: fork.at - 1]}
+        earlier |= {take.id for take in self.rerunner.tape.takes if take.borrowed}
         return all(step.served_from in earlier for step in run.steps if not step.inferred)
 
     def _plan_of(self, fork: Fork) -> Plan:
-        return msgspec.structs.replace(
-            self.plan, fork=msgspec.structs.replace(fork, ledger=self._ledger.path)
-        )
+        return replace(self.plan, fork=replace(fork, edit=self._whole_edit(fork)))
+
+    def _whole_edit(self, fork: Fork) -> Edit:
+        """A fork of a fork goes on with the settings that the first had changed by then."""
+        try:
+            first = msgspec.convert(self.rerunner.run.attrs.get("fork"), Fork)
+        except msgspec.ValidationError:
+            return fork.edit
+        inherited = first.edit.request_changes if first.at <= fork.at else {}
+        return replace(fork.edit, **inherited | fork.edit.request_changes)
 
     def _always_runs(self, step: Step) -> bool:
         return bool(step.attrs.get("live")) or is_named(step.name, self.rerunner.settings.live_tools)
@@ -214,10 +225,10 @@ class Forker:
         names = missing_model_keys(run, self.rerunner.program.cwd)
         if names and any("host" in step.attrs for step in run.llm_steps):
             raise NoVerdictError(f"A fork asks the real model, and needs its key. Set {' or '.join(names)}.")
-        if fork.max_cost_usd is None:
+        if self.plan.ledger is None or self.plan.ledger.max_cost_usd is None:
             return
         unpriced = [step.name for step in run.unpriced_steps]
-        if (model := fork.edit.model) is not None:
+        if (model := self._whole_edit(fork).model) is not None:
             unpriced = [model] * (price_of(model, {"input_tokens": 1, "output_tokens": 1}, settings) is None)
         if unpriced:
             raise NoVerdictError(
@@ -227,9 +238,14 @@ class Forker:
 
 
 @contextmanager
-def forking(rerunner: Rerunner, plan: Plan, goal: Goal) -> Iterator[Forker]:
-    with TemporaryDirectory(prefix="backtrail-") as folder:
-        yield Forker(rerunner, plan, goal, Ledger(os.path.join(folder, "ledger")))
+def forking(
+    rerunner: Rerunner, plan: Plan, goal: Goal, max_calls: int | None, max_cost_usd: float | None
+) -> Iterator[Forker]:
+    with TemporaryDirectory(prefix="backtrail-", ignore_cleanup_errors=True) as folder:
+        if max_calls is not None or max_cost_usd is not None:
+            (ledger := Ledger(os.path.join(folder, "ledger"), max_calls, max_cost_usd)).create()
+            plan = replace(plan, ledger=ledger)
+        yield Forker(rerunner, plan, goal)
 
 
 def report_of(at: int, samples: Sequence[Sample], min_pass_rate: float = 1.0) -> ForkReport:

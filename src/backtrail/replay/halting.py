@@ -1,5 +1,6 @@
 """How a rerun is stopped, and why."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -10,7 +11,9 @@ from backtrail.replay.difference import Difference
 STOP_EVENT = "replay.stop"
 """The event, in the rerun, whose body is a `Stop`. Only the first counts."""
 
-StopKind = Literal["miss", "limit", "end", "unrestorable", "stand-in", "ambiguous", "cap", "failure"]
+StopKind = Literal[
+    "miss", "limit", "end", "unrestorable", "unheld", "stand-in", "ambiguous", "cap", "failure"
+]
 
 
 class Stop(msgspec.Struct, kw_only=True):
@@ -22,6 +25,15 @@ class Stop(msgspec.Struct, kw_only=True):
     tool: str | None = None
     """The tool that would have had to run for real."""
     difference: Difference | None = None
+
+
+def cannot_hold_back(tools: Sequence[str]) -> str:
+    them = "it" if len(tools) == 1 else "each"
+    return (
+        f"The model asks for {', '.join(tools)}, which the program would run for real: Backtrail holds back "
+        f"only decorated tools and those of frameworks that it knows. Put @backtrail.tool on {them} and "
+        f"record again or, to let {them} run, add --live-tools={','.join(tools)}"
+    )
 
 
 class Stopped(Halt):

@@ -1,32 +1,58 @@
-"""What forks have spent on live model calls, added up across their processes."""
+"""Caps on what forks spend on live model calls, kept across all their processes."""
 
 import time
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from backtrail.model.formatting import count
 from backtrail.model.messages import Usage
 from backtrail.model.run import Run, Step
 from backtrail.settings import Settings
 
+if TYPE_CHECKING:
+    import sqlite3
 
-class Spent(NamedTuple):
-    calls: int
-    cost_usd: float
+_PATIENCE_S = 60
 
 
-class Ledger(NamedTuple):
-    """A file of one short line for each entry, which processes can append to at once."""
+class Ledger(msgspec.Struct):
+    """One row in a SQLite file, whose locks work between processes on every system."""
 
     path: str
+    max_calls: int | None = None
+    max_cost_usd: float | None = None
 
-    def add(self, calls: int = 0, cost_usd: float = 0.0) -> None:
-        with open(self.path, "ab", buffering=0) as file:
-            file.write(f"{calls} {cost_usd}\n".encode())
+    def create(self) -> None:
+        with self._transaction() as database:
+            database.execute("CREATE TABLE spent AS SELECT 0 AS calls, 0.0 AS cost_usd")
 
-    def spent(self) -> Spent:
-        with open(self.path, "a+") as file:
-            file.seek(0)
-            entries = [line.split() for line in file if line.endswith("\n")]
-        return Spent(sum(int(calls) for calls, _ in entries), sum(float(cost) for _, cost in entries))
+    def cap_reached(self, *, or_count_call: bool = False) -> str | None:
+        """Why no more calls may start."""
+        with self._transaction() as database:
+            calls, cost_usd = database.execute("SELECT * FROM spent").fetchone()
+            if self.max_calls is not None and calls >= self.max_calls:
+                return f"Stopped at the cap of {count(self.max_calls, 'model call')}."
+            if self.max_cost_usd is not None and cost_usd >= self.max_cost_usd:
+                return f"Stopped at the cap of ${self.max_cost_usd:g}."
+            if or_count_call:
+                database.execute("UPDATE spent SET calls = calls + 1")
+            return None
+
+    def add_cost(self, cost_usd: float) -> None:
+        with self._transaction() as database:
+            database.execute("UPDATE spent SET cost_usd = cost_usd + ?", [cost_usd])
+
+    @contextmanager
+    def _transaction(self) -> Iterator["sqlite3.Connection"]:
+        import sqlite3
+
+        with closing(sqlite3.connect(self.path, timeout=_PATIENCE_S)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("BEGIN IMMEDIATE")
+            yield database
 
 
 def price_of(model: str, metrics: dict[str, Any], settings: Settings) -> float | None:

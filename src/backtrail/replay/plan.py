@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
+from backtrail.replay.ledger import Ledger
 from backtrail.replay.tape import Tape
-
-if TYPE_CHECKING:
-    from backtrail.replay.ledger import Spent
 
 CLAIMS_FOLDER = "claims"
 """Beside the plan. Its processes mark there which takes they have used."""
@@ -53,28 +51,27 @@ class Fork(msgspec.Struct, kw_only=True):
     at: int
     """The number of the first step that is not simply served."""
     edit: Edit = msgspec.field(default_factory=Edit)
-    ledger: str | None = None
-    """The file in which forks that share their caps add up what they spend."""
-    max_calls: int | None = None
-    max_cost_usd: float | None = None
 
-    def cap_reached(self, spent: "Spent") -> str | None:
-        if self.max_calls is not None and spent.calls >= self.max_calls:
-            return f"{self.max_calls} model calls"
-        if self.max_cost_usd is not None and spent.cost_usd >= self.max_cost_usd:
-            return f"${self.max_cost_usd:g}"
-        return None
+
+class Breakage(msgspec.Struct):
+    """What a chaos trial breaks. With no step, nothing is broken."""
+
+    step_id: str | None = None
+    fault: str = ""
 
 
 class Plan(msgspec.Struct, kw_only=True):
     live_tools: tuple[str, ...] = ()
     """Names or globs of the tools that may run for real."""
+    served_tools: tuple[str, ...] = ()
+    """Names of tools that are served all the same."""
     allowed_hosts: tuple[str, ...] = ()
     to: int | None = None
     """Stop after this step."""
     fork: Fork | None = None
-    trial: dict[str, Any] | None = None
-    """What a chaos trial breaks."""
+    ledger: Ledger | None = None
+    """Shared by the forks that have caps in common."""
+    trial: Breakage | None = None
 
     @property
     def origin(self) -> Literal["fork", "chaos", "replay"]:
@@ -100,3 +97,5 @@ class Orders(msgspec.Struct, kw_only=True):
     plan: Plan
     tape: Tape
     entry: Entry | None = None
+    sealed: bool = False
+    """The kernel refuses connections, even those of a tool that has been made live since the recording."""

@@ -1,14 +1,18 @@
 """What a rerun needs of a recording, in a form that a fresh process loads without assembling a run."""
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from backtrail.analysis.periods import Period, period_of
+from backtrail.capture.tripwire import Hooked, hooked_in
 from backtrail.jsontext import as_text
 from backtrail.model.events import CallKind, Event
 from backtrail.redact import find_stand_ins
+from backtrail.replay.text_tools import TextRequests, find_text_tools, plain_reply, text_requests
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run, Span, Step
@@ -23,7 +27,7 @@ class Take(msgspec.Struct, kw_only=True):
 
     id: str
     number: int
-    """The step's number. A call that is no step has 0."""
+    """The step's number. A call that is no step of this run has 0."""
     kind: CallKind
     name: str
     path: str | None
@@ -39,12 +43,21 @@ class Take(msgspec.Struct, kw_only=True):
     ended_at: float
     handed_over: list[str]
     """The stand-ins that its reply passes to inferred tools, which cannot be stopped when they start."""
+    asks: TextRequests | None = None
+    """What the text of its reply may ask the program to run."""
+    borrowed: bool = False
+    """It belongs to another run of the same process. The rerun need not ask for it."""
+
+    @property
+    def awaited(self) -> bool:
+        return any("awaited" in outcome.attrs for outcome in self.outcomes)
 
     def overlaps(self, other: "Take") -> bool:
         return self.started_at < other.ended_at and other.started_at < self.ended_at
 
 
 class Tape(msgspec.Struct, kw_only=True):
+    run_id: str
     takes: list[Take]
     """In order of start."""
     events: list[Event]
@@ -53,21 +66,73 @@ class Tape(msgspec.Struct, kw_only=True):
     crashed: bool
     key_id: str | None
     """Tells the key that the recording's stand-ins were made with."""
+    hooked: Hooked
     inferred_tools: list[str]
     held_tools: list[str]
     """The other tools that the model asked for, by its names for them. Those never run by themselves."""
 
 
-def cut_tape(run: "Run") -> Tape:
-    steps = {step.id: step for step in (*run.steps, *run.io_calls) if step.attempts}
-    groups: dict[str, Span | Step] = {span.id: span for span in run.spans} | steps
-    period = period_of(run)
-    takes, handed_over = [], _handed_over(run)
+def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
+    """`companions` are the other runs of its process whose calls the program will make too."""
+    period, is_agent = period_of(run), "entry" in run.attrs
+    takes = list(_takes(run))
+    for other in companions:
+        # An agent is imported, which repeats only what came before it.
+        due = (take for take in _takes(other) if not is_agent or take.started_at < period.start)
+        takes += [replace(take, number=0, borrowed=True) for take in due]
+    takes.sort(key=lambda take: take.started_at)
+    # The process's own run comes first, since it has the state of `random` that the program starts with.
+    runs = [*companions, run] if is_agent else [run, *companions]
+    start = min([period.start, *(take.started_at for take in takes[:1])])
+    in_text = [find_text_tools(each) for each in runs]
+    inferred = {step.name for each in runs for step in each.steps if step.inferred}
+    inferred.update(*(tools.inferred for tools in in_text))
+    asked = {call.name for step in run.steps if step.reply for call in step.reply.message.tool_calls}
+    return Tape(
+        run_id=run.id,
+        takes=takes,
+        events=[event for each in runs for event in each.events if event.type in _CARRIED],
+        period=replace(period, start=start),
+        crashed=run.status in ("crashed", "running"),
+        key_id=redaction_of(run).get("key_id"),
+        hooked=hooked_in(run),
+        inferred_tools=sorted(inferred),
+        held_tools=sorted(asked.union(*(tools.held for tools in in_text)) - inferred),
+    )
+
+
+def enclosing_steps(run: "Run") -> dict[str, str | None]:
+    """For each call that was watched, the id of the step that it was made in, if any."""
+    steps, groups = _watched(run)
+    around = ((step, ancestors(step, groups)) for step in steps.values())
+    return {step.id: next((group.id for group in outer if group.id in steps), None) for step, outer in around}
+
+
+def outermost_steps(run: "Run") -> list["Step"]:
+    """The steps that a rerun asks for. One inside another is skipped with it."""
+    inside = enclosing_steps(run)
+    return [step for step in run.steps if step.id in inside and inside[step.id] is None]
+
+
+def _watched(run: "Run") -> tuple[dict[str, "Step"], dict[str, "Span | Step"]]:
+    """The calls that passed the seam, and all that can be a call's parent."""
+    steps = {
+        step.id: step for step in (*run.steps, *run.io_calls) if step.attempts and step.attempts[0].start
+    }
+    return steps, {span.id: span for span in run.spans} | steps
+
+
+def _takes(run: "Run") -> Iterator[Take]:
+    steps, groups = _watched(run)
+    handed_over, end = _handed_over(run), period_of(run).end
     for step in steps.values():
-        if (start := step.attempts[0].start) is None:
-            continue
-        around = ancestors(step, groups)
-        take = Take(
+        start, around, asks = (
+            step.attempts[0].start,
+            ancestors(step, groups),
+            text_requests(plain_reply(step)),
+        )
+        assert start is not None
+        yield Take(
             id=step.id,
             number=step.number,
             kind=step.kind,
@@ -78,21 +143,10 @@ def cut_tape(run: "Run") -> Tape:
             request=start.body,
             outcomes=_outcomes(step),
             started_at=start.ts,
-            ended_at=step.ended_at or period.end,
+            ended_at=step.ended_at or end,
             handed_over=handed_over.get(step.number, []),
+            asks=asks if any(asks) else None,
         )
-        takes.append(take)
-    inferred = {step.name for step in run.steps if step.inferred}
-    asked = {call.name for step in run.steps if step.reply for call in step.reply.message.tool_calls}
-    return Tape(
-        takes=sorted(takes, key=lambda take: take.started_at),
-        events=[event for event in run.events if event.type in _CARRIED],
-        period=period,
-        crashed=run.status in ("crashed", "running"),
-        key_id=redaction_of(run).get("key_id"),
-        inferred_tools=sorted(inferred),
-        held_tools=sorted(asked - inferred),
-    )
 
 
 def redaction_of(run: "Run") -> dict[str, Any]:
@@ -121,7 +175,7 @@ def ancestors(step: "Step", groups: dict[str, "Span | Step"]) -> list["Span | St
 
 def _outcomes(step: "Step") -> list[Event]:
     if fallback := next((note for note in step.notes if note.type == "degrade.used"), None):
-        return [msgspec.structs.replace(fallback, attrs={"estimated": True})]
+        return [replace(fallback, attrs={"estimated": True})]
     retries = [note for note in step.notes if note.type == "retry.scheduled"]
     by_policy = {note.attrs.get("attempt") for note in retries if "library" not in note.attrs}
     outcomes = []

@@ -8,12 +8,14 @@ import msgspec
 
 from backtrail.analysis.periods import period_of
 from backtrail.jsontext import dumps, loads
+from backtrail.model.formatting import excerpt
 from backtrail.model.run import Run, Step
 from backtrail.redact import find_stand_ins
 from backtrail.replay.difference import Difference, first_difference
 from backtrail.replay.halting import STOP_EVENT, Stop
+from backtrail.replay.printed import lost_line
 from backtrail.replay.rerun import Rerun
-from backtrail.replay.tape import Take, ancestors, cut_tape, redaction_of
+from backtrail.replay.tape import ancestors, enclosing_steps, redaction_of
 from backtrail.replay.volatile import Bindings, Forgiven, FreshUuids
 
 _EXIT_CODES = {"faithful": 0, "diverged": 1, "refused": 3}
@@ -39,6 +41,7 @@ class Verdict(msgspec.Struct, kw_only=True):
     """The user's line that made the call, as `file:line`."""
     source: str | None = None
     difference: Difference | None = None
+    """In a faithful replay, that of a printed line which is no part of the answer."""
     hints: list[str] = []
     """The likely causes of a divergence, or what a faithful replay leaves unproved."""
     served: int = 0
@@ -82,16 +85,18 @@ def judge(recorded: Run, rerun: Rerun) -> Verdict:
 
 def effects_of(rerun: Run) -> Effects:
     notes = [note.attrs for note in rerun.notes if note.type == "replay.effect"]
-    files, processes, connections, blocked = (
+    files, processes, connections, blocked, tools = (
         list(dict.fromkeys(note["subject"] for note in notes if note["kind"] == kind))
-        for kind in ("file", "process", "connection", "blocked")
+        for kind in ("file", "process", "connection", "blocked", "tool")
     )
     ran = (
         step
         for step in rerun.tool_steps
         if end_labels(step, "live") or (step.inferred and step.status == "ok")
     )
-    return Effects(files, processes, connections, blocked, list(dict.fromkeys(step.name for step in ran)))
+    return Effects(
+        files, processes, connections, blocked, list(dict.fromkeys([*(step.name for step in ran), *tools]))
+    )
 
 
 def stopped_call(rerun: Run) -> Step | None:
@@ -119,7 +124,7 @@ def _of_stop(recorded: Run, replayed: Run, stop: Stop | None) -> Verdict | None:
 
 
 def _recorded_apart(recorded: Run, replayed: Run, call: Step) -> str | None:
-    """After `init`, a process makes many runs. A call that went to another is no sign of a change."""
+    """A call that went to another run of the process, which is not at hand, is no sign of a change."""
     if any(event.type == "process.start" for event in recorded.events):
         return None
     around = ancestors(call, {span.id: span for span in replayed.spans} | {s.id: s for s in replayed.steps})
@@ -129,13 +134,13 @@ def _recorded_apart(recorded: Run, replayed: Run, call: Step) -> str | None:
         if agent and agent is next(span for span in replayed.spans if span.kind == "agent"):
             return None
         return (
-            f"This call to {call.name} is outside the one agent call that this run holds. Move it into the "
-            f'agent or under `if __name__ == "__main__"`, {whole}'
+            f"This call to {call.name} is outside the one agent call that this run holds, and no other run "
+            f'at hand has it. Move it into the agent or under `if __name__ == "__main__"`, {whole}'
         )
     if agent and "command" in recorded.attrs and all(span.name != agent.name for span in recorded.spans):
         return (
-            f"The program calls the agent {agent.name}, and after init() each such call is a run of its "
-            f"own. Replay one of those, {whole}"
+            f"The program calls the agent {agent.name}. After init() each such call is a run of its own, "
+            f"and none that is at hand has this call to {call.name}. Replay the agent's run, {whole}"
         )
     return None
 
@@ -143,8 +148,8 @@ def _recorded_apart(recorded: Run, replayed: Run, call: Step) -> str | None:
 def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[Forgiven]) -> Verdict:
     """Every call was answered. What is left to check is that all were made, and how the run ended."""
     last = stop.step if stop else None
-    if unasked := [take for take in _unasked(recorded, replayed) if last is None or take.number <= last]:
-        step, others = recorded.steps[unasked[0].number - 1], len(unasked) - 1
+    if unasked := [step for step in _unasked(recorded, replayed) if last is None or step.number <= last]:
+        step, others = unasked[0], len(unasked) - 1
         message = (
             f"Step {step.number} ({step.name}) was never asked for"
             + f", nor were {others} more" * bool(others)
@@ -163,26 +168,40 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
         message = f"When recorded the program {ending_of(recorded)}, and this time it {ending_of(replayed)}."
         return Verdict(verdict="diverged", message=message)
     bindings = _bindings(recorded, replayed, forgiven)
-    if difference := first_difference(_answer(recorded), _answer(replayed), bindings):
+    # The run of a process has no answer of its own if it called agents, and theirs are in their runs.
+    has_answer = "agent_run_id" not in recorded.attrs
+    if has_answer and (difference := first_difference(_answer(recorded), _answer(replayed), bindings)):
         return Verdict(
             verdict="diverged", message="The answer is not the recorded one.", difference=difference
         )
     forgiven += bindings.forgiven
-    return Verdict(
-        verdict="faithful", message=f"It {ending_of(replayed)}, as recorded." * (recorded.status == "failed")
-    )
+    printed = lost_line(recorded, replayed)
+    if printed and _is_judged_by_output(recorded, replayed):
+        return Verdict(
+            verdict="diverged", message="The printed result is not the recorded one.", difference=printed
+        )
+    message = f"It {ending_of(replayed)}, as recorded." * (recorded.status == "failed")
+    return Verdict(verdict="faithful", message=message, difference=printed)
 
 
-def _unasked(recorded: Run, replayed: Run) -> list[Take]:
+def _is_judged_by_output(recorded: Run, replayed: Run) -> bool:
+    """With the same code, other output comes of something that was not recorded, such as a process id."""
+    has_answer = any(span.kind == "agent" and span.output is not None for span in recorded.spans)
+    was, now = (run.attrs.get("sources") or {} for run in (recorded, replayed))
+    return not has_answer and any(now.get(file) != mark for file, mark in was.items())
+
+
+def _unasked(recorded: Run, replayed: Run) -> list[Step]:
     calls = (*replayed.steps, *replayed.io_calls)
     ran = {label for step in calls for label in end_labels(step, "live")}
     asked = ran | {label for step in calls for label in end_labels(step, "served_from")}
+    inside = enclosing_steps(recorded)
     return [
-        take
-        for take in cut_tape(recorded).takes
-        if take.number and take.id not in asked and (take.inside is None or take.inside in ran)
+        step
+        for step in recorded.steps
+        if step.id in inside and step.id not in asked and (inside[step.id] is None or inside[step.id] in ran)
         # Whether a step that was given up gets to start at all is a race.
-        if recorded.steps[take.number - 1].status not in ("cancelled", "running")
+        if step.status not in ("cancelled", "running")
     ]
 
 
@@ -245,6 +264,13 @@ def _hints(recorded: Run, replayed: Run, verdict: Verdict) -> Iterator[str]:
         yield "Redaction may be the cause: its rules are not those that the run was recorded with."
     for target in verdict.effects.blocked[:1]:
         yield f"A connection to {target} was blocked. Make it inside a tool, or add --allow-host {target}"
+    if tools := verdict.effects.live_tools:
+        yield f"A tool that ran for real may have given another result this time: {', '.join(tools[:5])}."
+    elif started := [process for process in verdict.effects.processes if "python" not in process.lower()]:
+        yield (
+            f"The program started `{excerpt(started[0], 60)}`, which was kept off the network, and whose "
+            "output was not recorded. Start it inside a @backtrail.tool, or add --allow-host HOST"
+        )
     was, now = (run.attrs.get("packages") or {} for run in (recorded, replayed))
     if changed := [
         f"{name} {was[name]} → {now[name]}" for name in was if now.get(name, was[name]) != was[name]

@@ -31,6 +31,8 @@ def print_verdict(run: Run, verdict: "Verdict") -> None:
     served = f", {verdict.served:,} of {count(len(run.steps), 'step')} served"
     if verdict.verdict == "faithful" and (blocked := verdict.effects.blocked):
         served += f", but with {count(len(blocked), 'connection')} blocked"
+    elif verdict.verdict == "faithful" and verdict.difference:
+        served += ", but its output differs"
     say(
         console, Text.assemble(f"replay of {short_id(run.id)}: ", status(verdict.verdict), where, served, ".")
     )

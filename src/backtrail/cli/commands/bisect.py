@@ -5,11 +5,17 @@ import click
 import msgspec
 
 from backtrail.cli.common import open_workspace, run_argument
-from backtrail.cli.rerunning import RerunCommand, RerunOptions, goal_options, read_goal, rerun_options
+from backtrail.cli.rerunning import (
+    RerunCommand,
+    RerunOptions,
+    goal_options,
+    load_run,
+    read_goal,
+    rerun_options,
+)
 from backtrail.errors import BacktrailError
 from backtrail.replay.bisecting import CONFIDENCE, MAX_CALLS, bisect
 from backtrail.replay.forking import forking
-from backtrail.replay.plan import Fork
 from backtrail.terminal.bisect import print_bisect
 from backtrail.terminal.progress import progress
 
@@ -39,24 +45,26 @@ def command(
     """Find the turn after which a run was lost.
 
     Forks the run at chosen turns with the live model, and compares how often the forks pass. It makes at most
-    700 model calls unless --max-calls says otherwise. Exits 3 if the evidence leaves it undecided.
+    700 model calls unless --max-calls says otherwise.
+    Exits 0 if it finds the turn, and 3 if it is undecided or refused.
     """
     workspace = open_workspace()
     with options.reporting() as write_report:
-        run, goal = workspace.load(ref), read_goal(expect, check)
+        goal = read_goal(expect, check)
         if not goal.is_set:
             raise BacktrailError(
                 "Say what a good run looks like, with --expect TEXT or --check MODULE:FUNCTION."
             )
-        caps = Fork(at=1, max_calls=max_calls or MAX_CALLS, max_cost_usd=max_cost)
+        run = load_run(workspace, ref)
+        max_calls = max_calls or MAX_CALLS
         suspects = [suspect.step for suspect in workspace.diagnose(run).suspects if suspect.step]
         with (
-            forking(options.rerunner(workspace, run), options.plan(), goal) as forker,
-            progress("model calls", caps.max_calls) as advance,
+            forking(options.rerunner(workspace, run), options.plan(), goal, max_calls, max_cost) as forker,
+            progress("model calls", max_calls) as advance,
         ):
             report = bisect(
                 forker,
-                caps,
+                max_calls=max_calls,
                 suspects=suspects,
                 confidence=confidence,
                 jobs=jobs,

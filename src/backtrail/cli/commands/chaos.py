@@ -1,3 +1,4 @@
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import click
 import msgspec
 
 from backtrail.cli.common import open_workspace, run_argument
-from backtrail.cli.rerunning import RerunCommand, RerunOptions, rerun_options
+from backtrail.cli.rerunning import RerunCommand, RerunOptions, load_runs, rerun_options
 from backtrail.replay.chaos import DEFAULT_FAULTS, plan_trials, run_trials
 from backtrail.terminal.chaos import chaos_lines
 from backtrail.terminal.console import print_page
@@ -33,18 +34,20 @@ def command(
     """Break each step of a recording in turn, offline, and see how the program takes it.
 
     The program's own retries, breakers and budgets are in force, and their waits take no time.
-    Exits 0 whatever it finds; --report holds the verdict.
+    Exits 1 if the program crashes or takes bad data, and 3 if it leaves the recording or is refused.
     """
-    workspace = open_workspace()
+    workspace, exit_code = open_workspace(), 0
     faults = list(dict.fromkeys(",".join(kinds).lower().replace(",", " ").split()))
     with options.reporting() as write_report:
-        for run in workspace.load_all(ref):
+        for run in load_runs(workspace, ref):
             rerunner, trials = options.rerunner(workspace, run), plan_trials(run, faults, steps)
             with progress("breaking steps", len(trials)) as advance:
                 report = run_trials(rerunner, options.plan(), trials, jobs=jobs, on_trial=advance)
             write_report(report)
             print_page(partial(chaos_lines, run, report))
+            exit_code = max(exit_code, report.exit_code)
             if not Path(ref).is_file():
                 workspace.annotate(
                     run.id, "chaos.result", {"verdict": report.verdict}, msgspec.to_builtins(report)
                 )
+    sys.exit(exit_code)

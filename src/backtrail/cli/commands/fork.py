@@ -10,6 +10,7 @@ from backtrail.cli.rerunning import (
     RerunCommand,
     RerunOptions,
     goal_options,
+    load_run,
     read_goal,
     rerun_options,
     retyped,
@@ -73,18 +74,18 @@ def command(
 
     Steps before N are served from the recording. So are later tool calls that match a recorded one: no tool
     runs for real unless it is allowed to. With no edit, the change is the one in your code.
-    Exits 1 if the fork misses --expect, and 3 if it is stopped.
+    Exits 1 if the fork misses --expect or --check, and 3 if it is stopped or refused.
     """
     workspace = open_workspace()
     with options.reporting() as write_report:
-        run, goal = workspace.load(ref), read_goal(expect, check)
+        run, goal = load_run(workspace, ref), read_goal(expect, check)
         typed = {name: value for name, value in flags.items() if value is not None}
         read_edit(run, at, typed)
-        rerunner = options.rerunner(workspace, run)
+        rerunner = options.rerunner(workspace, run, in_foreground=samples == 1)
         if in_editor:
             typed |= _from_editor(numbered_step(run, at))
-        fork = Fork(at=at, edit=read_edit(run, at, typed), max_calls=max_calls, max_cost_usd=max_cost)
-        with forking(rerunner, options.plan(to=to), goal) as forker:
+        fork = Fork(at=at, edit=read_edit(run, at, typed))
+        with forking(rerunner, options.plan(to=to), goal, max_calls, max_cost) as forker:
             forker.check(fork)
             if samples == 1:
                 results = [forker.sample(fork, "show" if expect is None else "both")]

@@ -3,7 +3,7 @@ import sys
 import click
 
 from backtrail.cli.common import open_workspace, run_argument
-from backtrail.cli.rerunning import RerunCommand, RerunOptions, rerun_options
+from backtrail.cli.rerunning import RerunCommand, RerunOptions, load_runs, rerun_options
 from backtrail.replay.verdict import judge
 from backtrail.terminal.replay import print_verdict
 
@@ -20,8 +20,9 @@ def command(ref: str, to: int | None, options: RerunOptions) -> None:
     """
     workspace, exit_code = open_workspace(), 0
     with options.reporting() as report:
-        for run in workspace.load_all(ref):
-            verdict = judge(run, options.rerunner(workspace, run).rerun(options.plan(to=to), "show"))
+        for run in load_runs(workspace, ref):
+            rerunner = options.rerunner(workspace, run, in_foreground=True)
+            verdict = judge(run, rerunner.rerun(options.plan(to=to), "show"))
             report(verdict)
             print_verdict(run, verdict)
             exit_code = max(exit_code, verdict.exit_code)

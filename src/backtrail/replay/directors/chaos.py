@@ -1,7 +1,6 @@
 """The inside of a chaos trial: a replay in which one step is broken."""
 
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from backtrail.replay.directors.clock import VirtualClock
 from backtrail.replay.directors.outcomes import relive
 from backtrail.replay.directors.replay import ReplayDirector
 from backtrail.replay.halting import Stop
+from backtrail.replay.plan import Breakage
 from backtrail.replay.tape import Take
 
 OUTAGE = "outage"
@@ -22,11 +22,10 @@ _SLOW_S = 30.0
 _MAX_STRIKES = 100
 
 
-def join_trial(process: Process, trial: dict[str, Any], replay: ReplayDirector) -> None:
-    """`trial` has the id of the `step` to break and the `fault`. With no step, nothing is broken."""
+def join_trial(process: Process, trial: Breakage, replay: ReplayDirector) -> None:
     clock = VirtualClock()
     clock.install()
-    director = TrialDirector(replay, clock, trial["step"], trial["fault"])
+    director = TrialDirector(replay, clock, trial.step_id, trial.fault)
     process.on_run.append(lambda recorder: recorder.directors.insert(0, director))
 
 
@@ -58,6 +57,8 @@ class TrialDirector(Director):
             )
         kind = "5xx" if self._fault == OUTAGE else self._fault
         fault = inject(call, kind, _SLOW_S if kind == "slow" else None)
+        if fault and fault.instead:
+            fault = replace(fault, awaited=take.awaited)
         if fault and fault.instead and kind == "timeout":
             # The worst case: a thread that is left running, beside which no retry may start.
             return replace(fault, labels=fault.labels | {"hangs": True})
@@ -68,7 +69,7 @@ class TrialDirector(Director):
             ended = Stop(kind="miss", message="The program read past the recorded result.")
             past_the_end = partial(self._replay.stop, call, ended)
             result = partial(relive, take.outcomes[-1], self._replay.live_values, past_the_end)
-            return Directive(instead=lambda: spoil(result()), labels=fault.labels)
+            return Directive(instead=lambda: spoil(result()), awaited=take.awaited, labels=fault.labels)
         answer = self._serve(call, take) or Directive()
         return replace(answer, wait_s=fault.wait_s, alter=fault.alter, labels=answer.labels | fault.labels)
 

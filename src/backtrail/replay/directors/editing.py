@@ -1,6 +1,7 @@
 """Applies a fork's edit to the calls that it concerns."""
 
 import builtins
+from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
@@ -8,31 +9,31 @@ from msgspec import UNSET
 
 from backtrail import values
 from backtrail.jsontext import loads
-from backtrail.model.messages import Message, Reply, ToolCall
+from backtrail.model.messages import Message, Reply
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.function import Function
 from backtrail.providers.protocol import MALFORMED, Protocol
 from backtrail.record.seam import Call, Directive
 from backtrail.replay.plan import Edit
+from backtrail.replay.tape import Take
 from backtrail.replay.volatile import shape_of
 from backtrail.values.exceptions import build_exception, stand_in_class
 
-_EDITED = {"edited": True}
 
-
-def replaced_outcome(call: Call, edit: Edit) -> Directive | None:
+def replaced_outcome(call: Call, edit: Edit, take: Take) -> Directive | None:
     """What answers the call at the fork's point, if the edit gives an answer."""
+    answer = partial(Directive, final=True, awaited=take.awaited, labels={"edited": True})
     if edit.error is not None:
-        return Directive(instead=lambda: _raise(edit.error or ""), final=True, labels=_EDITED)
+        return answer(instead=lambda: _raise(edit.error or ""))
     if edit.result is not UNSET:
-        return Directive(instead=lambda: values.restore(edit.result), final=True, labels=_EDITED)
+        return answer(instead=lambda: values.restore(edit.result))
     if edit.reply is None:
         return None
     protocol = protocol_of(call)
     message = msgspec.convert(edit.reply, Message)
     reply = Reply(message, call.name, "tool_calls" if message.tool_calls else "stop")
     response = protocol.render(reply, streamed=protocol.streams(call.attrs["path"], call.payload))
-    return Directive(instead=lambda: response, final=True, labels=_EDITED)
+    return answer(instead=lambda: response)
 
 
 class RequestEditor:
@@ -81,17 +82,15 @@ def offers_hosted_tool(call: Call) -> bool:
     return "mcp_servers" in request or any(not (tool.description or tool.parameters) for tool in tools)
 
 
-def requested_tools(call: Call, result: Any) -> list[ToolCall]:
-    """The tools that the result of a model call asks the program to run."""
+def reply_of(call: Call, result: Any) -> Message | None:
+    """What the result of a model call says, if that can be read."""
     protocol = protocol_of(call)
     try:
         if isinstance(protocol, Function):
-            reply = protocol.read_result(values.plain(values.encode(result)))
-        else:
-            reply = protocol.read_reply(protocol.body_of(result))
+            return protocol.read_result(values.plain(values.encode(result))).message
+        return protocol.read_reply(protocol.body_of(result)).message
     except MALFORMED:
-        return []
-    return [tool for tool in reply.message.tool_calls if not tool.hosted]
+        return None
 
 
 def protocol_of(call: Call) -> Protocol:

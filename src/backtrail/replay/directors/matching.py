@@ -11,6 +11,7 @@ from backtrail.replay.directors.requests import Piece, RecordedRequests, Request
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.volatile import Bindings, Forgiven
 
+_CREATE_NEW = os.O_CREAT | os.O_EXCL
 _MAX_COMPARED = 200
 """How many recorded calls are weighed as the nearest to a miss."""
 
@@ -30,7 +31,7 @@ class Matcher:
         self._claims_folder = claims_folder
         self._used: set[str] = set()
         self._agreed: set[tuple[Piece, Piece]] = set()
-        self._by_content = _Index((self.recorded.read(take).key(), take) for take in self._takes)
+        self._by_content = _Index((self.recorded.read(take).key, take) for take in self._takes)
 
     @cached_property
     def _by_shape(self) -> "_Index":
@@ -39,7 +40,7 @@ class Matcher:
 
     def unused(self, request: Request) -> Iterator[Match]:
         """The takes that could answer: exact ones first, and equal ones in recorded order."""
-        for take in self._by_content.unused(request.key(), self._used):
+        for take in self._by_content.unused(request.key, self._used):
             yield Match(take, _dropped_keys(self.recorded.read(take), request, self._agreed))
         yield from self._forgiving(self._by_shape.unused(request.shape_key(), self._used), request)
 
@@ -57,20 +58,23 @@ class Matcher:
         self._used.add(match.take.id)
         if self._claims_folder:
             try:
-                os.mkdir(os.path.join(self._claims_folder, str(self._places[match.take.id])))
+                os.close(os.open(f"{self._claims_folder}{os.sep}{self._places[match.take.id]}", _CREATE_NEW))
             except FileExistsError:
                 return False
         self._bindings.bind(match.forgiven)
         if request and match.forgiven:
-            self._agreed.update(zip(self.recorded.read(match.take).pieces(), request.pieces(), strict=True))
+            self._agreed.update(zip(self.recorded.read(match.take).pieces, request.pieces, strict=True))
         return True
+
+    def discard(self, takes: Iterable[Take]) -> None:
+        self._used.update(take.id for take in takes)
 
     def is_used(self, take: Take) -> bool:
         return take.id in self._used
 
     def nearest(self, request: Request) -> Take | None:
         """The unused take that a request was most likely meant to be."""
-        head, digests = request.head.value, {piece.shape_digest for piece in request.pieces()}
+        head, digests = request.head.value, {piece.shape_digest for piece in request.pieces}
         unused = [take for take in self._takes if not self.is_used(take) and take.kind == head["kind"]]
         unused = [take for take in unused if bool(take.inside) == head["inside another step"]]
         named = [take for take in unused if take.name == head["name"]] or unused
@@ -81,18 +85,18 @@ class Matcher:
             from rapidfuzz.fuzz import ratio
 
             recorded = self.recorded.read(take)
-            apart = digests ^ {piece.shape_digest for piece in recorded.pieces()}
+            apart = digests ^ {piece.shape_digest for piece in recorded.pieces}
             return len(apart), -ratio(*(str(side.value())[-2000:] for side in (recorded, request)))
 
         return min(due, key=distance) if len(due) > 1 else next(iter(due), None)
 
     def _forgiving(self, takes: Iterable[Take], request: Request) -> Iterator[Match]:
-        live = request.pieces()
+        live = request.pieces
         for take in takes:
             recorded = self.recorded.read(take)
             forgiven = self._bindings.check(
                 tokens
-                for pair in zip(recorded.pieces(), live, strict=True)
+                for pair in zip(recorded.pieces, live, strict=True)
                 if pair not in self._agreed
                 for tokens in zip(pair[0].shape.tokens, pair[1].shape.tokens, strict=True)
             )
@@ -116,7 +120,7 @@ class _Index:
 
 def _dropped_keys(recorded: Request, live: Request, agreed: set[tuple[Piece, Piece]]) -> list[Forgiven]:
     pairs = [(recorded.cache_key, live.cache_key)]
-    for was, now in zip(recorded.pieces(), live.pieces(), strict=True):
-        if was.dropped != now.dropped and (was, now) not in agreed:
+    for was, now in zip(recorded.pieces, live.pieces, strict=True):
+        if was is not now and was.dropped != now.dropped and (was, now) not in agreed:
             pairs += [(was.dropped.get(key), now.dropped.get(key)) for key in was.dropped | now.dropped]
     return [Forgiven("trace or cache key", was or "", now or "") for was, now in pairs if was != now]

@@ -20,8 +20,8 @@ from backtrail.replay.directors.bare_tools import BareTools
 from backtrail.replay.directors.matching import Match, Matcher
 from backtrail.replay.directors.outcomes import MAX_WAIT_S, FinishingOrder
 from backtrail.replay.directors.requests import LiveRequests, Request
-from backtrail.replay.halting import STOP_EVENT, Stop, Stopped
-from backtrail.replay.isolation import Isolation
+from backtrail.replay.halting import STOP_EVENT, Stop, Stopped, cannot_hold_back
+from backtrail.replay.isolation.hosts import AllowedHosts, host_and_port
 from backtrail.replay.live_values import LiveValues, ask_for_value
 from backtrail.replay.plan import Plan, is_named
 from backtrail.replay.tape import Take, Tape
@@ -38,6 +38,7 @@ class Session(msgspec.Struct, kw_only=True):
     given_values: Mapping[str, str] = {}
     """The user's values for stand-ins."""
     claims_folder: str | None = None
+    sealed: bool = False
     on_stop: Callable[[], None] = lambda: None
     """Called each time that the program is told to stop."""
 
@@ -53,7 +54,7 @@ class ReplayDirector(Director):
     def __init__(self, session: Session) -> None:
         self.plan, self.tape, self._session = session.plan, session.tape, session
         self.fresh_uuids = FreshUuids()
-        self.isolation: Isolation | None = None
+        self._hosts = AllowedHosts(self.plan.allowed_hosts)
         began = time.monotonic()
         self.bindings = Bindings(
             recorded_period=self.tape.period,
@@ -62,7 +63,7 @@ class ReplayDirector(Director):
             same_key=self._has_same_key,
         )
         self.matcher = Matcher(self.tape, self.bindings, session.claims_folder)
-        self.live = LiveRequests()
+        self.live = LiveRequests(self.matcher.recorded)
         self.live.originals |= session.given_values
         self.live_values = LiveValues(self.bindings.live_of, self.live.originals)
         self.bare_tools = BareTools(self.tape, self.plan.live_tools)
@@ -116,14 +117,15 @@ class ReplayDirector(Director):
         return self.perform(call, match.take) if self.is_live(call) else self.serve(call, match.take)
 
     def unrecorded(self, call: Call, request: Request) -> Directive:
-        allowed = self.isolation is not None and self.isolation.allows(call.attrs.get("host", ""))
+        allowed = self._hosts.allow(*host_and_port(call.attrs.get("host", "")))
         if call.kind == "io" and (allowed or self.bare_tools.one_is_running()):
             return self.perform(call)
         return self.stop(call, self._miss(call, request))
 
     def is_live(self, call: Call) -> bool:
         """Only the running code and the user can say so: the recording's own labels are data."""
-        return self.always_runs(call) or _is_named(call, self.plan.live_tools)
+        allowed = _is_named(call, self.plan.live_tools) and call.name not in self.plan.served_tools
+        return allowed or self.always_runs(call)
 
     def always_runs(self, call: Call) -> bool:
         marked = call.kind == "tool" and bool(call.attrs.get("live"))
@@ -132,11 +134,15 @@ class ReplayDirector(Director):
     def may_connect(self) -> bool:
         """Code runs inside a step only if the step was let run."""
         scope = scope_var.get()
-        return bool(scope and scope.within) or self.bare_tools.one_is_running()
+        return not self._session.sealed and (bool(scope and scope.within) or self.bare_tools.one_is_running())
 
     def serve(self, call: Call, take: Take) -> Directive:
         if take.handed_over:
             self.refuse_stand_ins(call, take, "A tool", self.live_values.put_into(" ".join(take.handed_over)))
+        if take.asks and not call.parent.dispatcher:
+            for name in self.bare_tools.among(take.asks, call.payload):
+                if stop := self.unless_let_run(name, take.number or None):
+                    self.stop(call, stop)
         answering = self._answering.setdefault(call.scope.span_id, _Answering(take))
         outcome = take.outcomes[answering.served] if answering.served < len(take.outcomes) else None
         answering.served += 1
@@ -147,7 +153,9 @@ class ReplayDirector(Director):
         if outcome is None or outcomes.was_cancelled(outcome):
             return self._await_cancellation(call, take, labels)
         labels |= {key: outcome.attrs[key] for key in ("estimated",) if key in outcome.attrs}
-        directive = Directive(instead=lambda: self._relive(call, take, outcome), final=True, labels=labels)
+        directive = Directive(
+            instead=lambda: self._relive(call, take, outcome), final=True, awaited=take.awaited, labels=labels
+        )
         if answering.served == len(take.outcomes) and (ready := self._order.turn_of(take)):
             directive.ready, directive.wait_s = ready, min(take.ended_at - take.started_at, MAX_WAIT_S)
         return directive
@@ -160,6 +168,17 @@ class ReplayDirector(Director):
         directive = Directive(input=input, labels={"live": take.id if take else True})
         self._performing[call.scope.span_id] = directive
         return directive
+
+    def unless_let_run(self, bare_tool: str, step: int | None = None) -> Stop | None:
+        """A reply that asks for a tool with no decorator is the last point at which to hold that back."""
+        if self.bare_tools.let_run(bare_tool):
+            self.note_effect("tool", bare_tool)
+            return None
+        return Stop(kind="unheld", message=cannot_hold_back([bare_tool]), step=step, tool=bare_tool)
+
+    def leave_import(self) -> None:
+        """The agent is about to be called. What its process did outside it answers none of its calls."""
+        self.matcher.discard(take for take in self.tape.takes if take.borrowed)
 
     def _relive(self, call: Call, take: Take, outcome: Event) -> Any:
         def past_the_end() -> NoReturn:
@@ -253,7 +272,13 @@ class ReplayDirector(Director):
             f"Step {take.number} ({take.name}) was given up when recorded, and not within {wait_s:.0f} s now."
         )
         stop = Stop(kind="miss", message=message, step=take.number)
-        return Directive(wait_s=wait_s, instead=lambda: self.stop(call, stop), final=True, labels=labels)
+        return Directive(
+            wait_s=wait_s,
+            instead=lambda: self.stop(call, stop),
+            final=True,
+            awaited=take.awaited,
+            labels=labels,
+        )
 
     def _miss(self, call: Call, request: Request) -> Stop:
         tool = call.name if call.kind == "tool" else None

@@ -3,16 +3,16 @@
 An agent resends its history on every call, so each message is read once, and then known by its hash.
 """
 
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections import defaultdict
+from functools import cached_property, lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from backtrail.jsontext import as_text, canonical, dumps, loads
-from backtrail.model.pieces import TAG, Tables, is_reference
-from backtrail.record.pieces import split_object
+from backtrail.model.pieces import TAG, is_reference
 from backtrail.record.seam import Call
 from backtrail.redact import Redactor
 from backtrail.replay.tape import Take, Tape
@@ -62,25 +62,25 @@ class Piece:
         return kept
 
 
-class Request(NamedTuple):
-    head: Piece
-    """The kind of call, its name and its path."""
-    fields: dict[str, Piece | list[Piece]]
-    cache_key: str | None = None
-
-    def pieces(self) -> list[Piece]:
-        pieces = [self.head]
+class Request:
+    def __init__(self, head: Piece, fields: dict[str, Any]) -> None:
+        """Each of `fields` is a piece or a list of them."""
+        cache_key = fields.pop(_CACHE_KEY, None)
+        self.cache_key: str | None = cache_key and as_text(cache_key.value)
+        self.head = head
+        self.fields: dict[str, Piece | list[Piece]] = dict(sorted(fields.items()))
+        self.pieces = [head]
         for content in self.fields.values():
-            pieces += content if isinstance(content, list) else [content]
-        return pieces
+            self.pieces += content if isinstance(content, list) else [content]
 
+    @property
     def key(self) -> bytes:
         """Equal for equal requests."""
-        return self._hash([piece.digest for piece in self.pieces()])
+        return self._hash([piece.digest for piece in self.pieces])
 
     def shape_key(self) -> bytes:
         """Equal for requests that differ only in what looks volatile."""
-        return self._hash([piece.shape_digest for piece in self.pieces()])
+        return self._hash([piece.shape_digest for piece in self.pieces])
 
     def value(self) -> dict[str, Any]:
         body = {
@@ -95,16 +95,25 @@ class Request(NamedTuple):
         return xxh3_128_digest(dumps(layout) + b"".join(digests))
 
 
-def _request(kind: str, name: str, path: str | None, nested: bool, fields: dict[str, Any]) -> Request:
-    cache_key = fields.pop(_CACHE_KEY, None)
-    head = Piece({"kind": kind, "name": name, "path": path, "inside another step": nested})
-    return Request(head, dict(sorted(fields.items())), cache_key and as_text(cache_key.value))
+@lru_cache(maxsize=1024)
+def _head(kind: str, name: str, path: str | None, nested: bool) -> Piece:
+    return Piece({"kind": kind, "name": name, "path": path, "inside another step": nested})
 
 
 class RecordedRequests:
     def __init__(self, tape: Tape) -> None:
-        tables = Tables(tape.events).pieces
-        self._tables = {table: [Piece(value) for value in values] for table, values in tables.items()}
+        self.verbatim: dict[bytes, Piece] = {}
+        """Each piece of a table, by the hash of its text as it was stored."""
+        self._tables: dict[str, list[Piece]] = defaultdict(list)
+        for event in tape.events:
+            if event.type == "content":
+                table, first = self._tables[event.attrs["table"]], event.attrs["first"]
+                texts = _split_list(event.body)
+                pieces = [Piece(loads(text)) for text in texts]
+                # A damaged journal leaves holes, and later pieces must keep their numbers.
+                table += [Piece(None)] * (first - len(table))
+                table[first : first + len(pieces)] = pieces
+                self.verbatim.update(zip(map(xxh3_128_digest, texts), pieces, strict=True))
 
     def read(self, take: Take) -> Request:
         body = loads(take.request)
@@ -112,7 +121,7 @@ class RecordedRequests:
             fields = {field: self._resolve(value) for field, value in body.items()}
         else:
             fields = {"": Piece(body)}
-        return _request(take.kind, take.name, take.path, take.inside is not None, fields)
+        return Request(_head(take.kind, take.name, take.path, take.inside is not None), fields)
 
     def _resolve(self, value: Any) -> Piece | list[Piece]:
         if not is_reference(value):
@@ -124,35 +133,38 @@ class RecordedRequests:
 
 
 class LiveRequests:
-    def __init__(self) -> None:
+    def __init__(self, recorded: RecordedRequests) -> None:
         self.originals: dict[str, str] = {}
         """The value behind each stand-in of the live requests so far."""
-        self._known: dict[tuple[str | None, bytes], Piece] = {}
+        # A message that is the recorded one to the byte has nothing left to redact.
+        self._items = dict(recorded.verbatim)
+        self._values: dict[tuple[str, bytes], Piece] = {}
 
     def read(self, call: Call, payload: bytes | None = None) -> Request:
-        """`payload` takes the place of the call's own."""
+        """`payload` takes the place of a tool's own arguments."""
         redactor, payload = call.recorder.content.redactor, payload or call.payload
         if call.kind == "llm":
-            fields = {name: self._field(name, raw, redactor) for name, raw in split_object(payload).items()}
+            fields = {name: self._field(name, raw, redactor) for name, raw in call.request_fields().items()}
         else:
             fields = {"": Piece(self._redacted(loads(payload), redactor))}
-        return _request(call.kind, call.name, call.attrs.get("path"), call.parent.within is not None, fields)
+        return Request(
+            _head(call.kind, call.name, call.attrs.get("path"), call.parent.within is not None), fields
+        )
 
     def _field(self, name: str, raw: Raw, redactor: Redactor) -> Piece | list[Piece]:
-        if bytes(memoryview(raw)[:1]) != b"[":
-            return self._piece(name, raw, redactor)
-        known = self._known.get
-        return [
-            known((None, xxh3_128_digest(item))) or self._piece(None, item, redactor)
-            for item in _split_list(raw)
-        ]
-
-    def _piece(self, field: str | None, raw: Raw, redactor: Redactor) -> Piece:
-        if (key := (field, xxh3_128_digest(raw))) not in self._known:
+        if bytes(memoryview(raw)[:1]) == b"[":
+            known = self._items.get
+            return [
+                known(xxh3_128_digest(item)) or self._new_item(item, redactor) for item in _split_list(raw)
+            ]
+        if (key := (name, xxh3_128_digest(raw))) not in self._values:
             # The name of a field tells the redactor about its value.
-            redacted = self._redacted({field or "": loads(raw)}, redactor)
-            self._known[key] = Piece(*redacted.values())
-        return self._known[key]
+            self._values[key] = Piece(*self._redacted({name: loads(raw)}, redactor).values())
+        return self._values[key]
+
+    def _new_item(self, raw: Raw, redactor: Redactor) -> Piece:
+        piece = self._items[xxh3_128_digest(raw)] = Piece(self._redacted(loads(raw), redactor))
+        return piece
 
     def _redacted(self, value: Any, redactor: Redactor) -> Any:
         if (redacted := redactor.json(data := dumps(value))) is data:

@@ -1,0 +1,57 @@
+"""Keeps other programs, such as curl, git and npx, off the network: their proxy is a closed port."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+from backtrail.jsontext import dumps, loads
+from backtrail.replay.swapping import swapped
+
+_SAVED_VARIABLE = "BACKTRAIL_PLAN_PROXIES"
+_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
+
+
+def with_dead_proxy(env: Mapping[str, str], allowed_hosts: Sequence[str]) -> dict[str, str]:
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{unused.getsockname()[1]}"
+    ours = dict.fromkeys(_PROXIES, proxy) | {"no_proxy": ",".join(allowed_hosts), "node_use_env_proxy": "1"}
+    if not allowed_hosts:
+        # `npx` and `uvx` start MCP servers. They then take their caches at once, and do not keep trying.
+        ours |= {"npm_config_offline": "true", "uv_offline": "1"}
+    # Windows has one variable for all the spellings of a name.
+    ours = {name.upper(): value for name, value in ours.items()} | ({} if os.name == "nt" else ours)
+    return {_SAVED_VARIABLE: dumps({name: env.get(name) for name in ours}).decode(), **env, **ours}
+
+
+def restore_proxies() -> None:
+    """A Python process has better guards, which say what was blocked and let live calls through."""
+    for name, value in loads(os.environ.pop(_SAVED_VARIABLE, "{}")).items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+
+
+@contextmanager
+def children_offline(allowed_hosts: Sequence[str], is_live: Callable[[], bool]) -> Iterator[None]:
+    """For each process that is started during the block, other than by code that may connect."""
+    start = subprocess.Popen.__init__
+
+    @wraps(start)
+    def start_offline(child: Any, *args: Any, **options: Any) -> None:
+        if not is_live():
+            env = os.environ if options.get("env") is None else options["env"]
+            decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+            options["env"] = with_dead_proxy(decoded, allowed_hosts)
+        start(child, *args, **options)
+
+    def system(command: Any) -> int:
+        code = subprocess.call(command, shell=True, close_fds=False)
+        return code if os.name == "nt" else code << 8 if code >= 0 else -code
+
+    with swapped(subprocess.Popen, "__init__", start_offline), swapped(os, "system", system):
+        yield

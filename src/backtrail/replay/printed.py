@@ -1,0 +1,67 @@
+"""Whether a rerun still prints what the recorded run did after its last call. It may print more."""
+
+import re
+
+from backtrail.analysis.periods import Period, period_of
+from backtrail.model.formatting import excerpt
+from backtrail.model.run import Run
+from backtrail.record.stdout import closing_output
+from backtrail.replay.difference import Difference
+from backtrail.replay.volatile import shape_of, stand_in_kind
+
+_COLOUR = r"\x1b\[[0-9;]*m"
+_REDRAWN = r"[\r\x08\x1b]"
+"""A line that moves the cursor shows progress."""
+_TIMING = (
+    r"(?i)\d ?(?:[nuµm]?s|secs?|seconds?|秒|毫秒)(?![a-z])|\d ?\w*/s\b|\b0?0:\d\d:\d\d"
+    r"|\b(?:elapsed|took|latency|duration)(?![a-z])|耗时|用时"
+)
+_NUMBER = r"\d+(?:[.,]\d+)*(?:e-\d+)?"
+_WORD = r"(?<!\w)-\d+(?:\.\d+)?|\d+(?:\.\d+)?|[A-Za-z]+|[^\W\d]"
+"""Spaces, rules and boxes depend on the terminal."""
+_SHOWN_CHARS = 180
+
+
+def lost_line(recorded: Run, replayed: Run) -> Difference | None:
+    """The first recorded line that is gone, beside the likeliest to have taken its place."""
+    was, now = closing_output(recorded.events), closing_output(replayed.events)
+    if was is None or now is None or was == now:
+        return None
+    old_lines, new_lines = _lines(was), _lines(now)
+    old = [_gist(line, period_of(recorded)) for line in old_lines]
+    new = [_gist(line, period_of(replayed)) for line in new_lines]
+    whole = "".join(new) + " "
+    for line, gist in zip(old_lines, old, strict=True):
+        if gist and f"{gist} " not in whole and not _is_a_timing(line, recorded):
+            from rapidfuzz.process import extractOne
+
+            added = [line for line, gist in zip(new_lines, new, strict=True) if gist not in old]
+            nearest = extractOne(line, added)
+            shown = excerpt(nearest[0], _SHOWN_CHARS) if nearest else None
+            return Difference("standard output", excerpt(line, _SHOWN_CHARS), shown)
+    return None
+
+
+def _lines(text: str) -> list[str]:
+    lines = re.sub(_COLOUR, "", text).replace("\r\n", "\n").split("\n")
+    return [line for line in lines if not re.search(_REDRAWN, line)]
+
+
+def _gist(line: str, period: Period) -> str:
+    """Without what changes from run to run: its own dates and times, ids, addresses and timings."""
+    fixed, tokens = shape_of(re.sub(r"0x[0-9a-fA-F]{6,}", "", line))
+    kept = ("" if _is_volatile(token, period) else token for token in tokens)
+    line = "".join(part for pair in zip(fixed, (*kept, ""), strict=True) for part in pair)
+    if re.search(_TIMING, line):
+        line = re.sub(_NUMBER, "", line)
+    return "".join(f" {word}" for word in re.findall(_WORD, line))
+
+
+def _is_volatile(token: str, period: Period) -> bool:
+    is_id = re.fullmatch(r"(?i)(?:\w+_)?(?=.*[a-f])[0-9a-f-]+", token)
+    return bool(is_id or stand_in_kind(token)) or period.owns(token)
+
+
+def _is_a_timing(line: str, run: Run) -> bool:
+    """As `print(time.time() - started)` gives: more decimals than a result has, and within the run's time."""
+    return any(float(number) * 1000 <= (run.duration_ms or 0) for number in re.findall(r"\d+\.\d{6,}", line))
