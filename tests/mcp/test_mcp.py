@@ -139,7 +139,7 @@ async def test_mistakes_are_named_and_no_file_is_read(project, assistant, monkey
     for tool, arguments, message in (
         ("show_run", {"run": str(saved)}, "by its id"),
         ("show_run", {"run": "saved"}, "No run matches"),
-        ("show_step", {"step": 0}, "has 4 steps"),
+        ("show_step", {"step": 0}, "has steps 1 to 4"),
         ("list_runs", {"filters": {"since": "whenever"}}, "whenever"),
         ("list_runs", {"filters": {"stauts": "ok"}}, "stauts"),
         ("search_runs", {"text": "?"}, "at least one word"),

@@ -64,6 +64,7 @@ def test_a_browser_signs_in_with_a_read_token(client):
     browser = client(read_tokens=(READ,), ingest_tokens=(INGEST,))
     page = browser.get("/metrics?a=1", headers={"accept": "text/html"}).headers["location"]
     assert "<form" in browser.get(page).text
+    assert browser.get("/static/viewer.css").status_code == 200
     assert browser.post(page, data={"token": INGEST}).status_code == 401
 
     signed_in = browser.post(page, data={"token": READ})

@@ -16,7 +16,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from backtrail.server import bodies
 from backtrail.server.access import Access
 from backtrail.server.app import create_app
-from backtrail.server.indexer import make_findable
 from backtrail.store.base import RunQuery, StoreUnavailableError
 from tests.support.served import Served, eventually
 from tests.support.spans import TRACE, log, logs, protobuf, span, traces, weather_run
@@ -119,8 +118,8 @@ async def inside(project):
 
 async def test_a_server_that_is_behind_asks_for_a_retry(inside, monkeypatch):
     client, workspace = inside
-    go_on, add = threading.Event(), workspace.add
-    monkeypatch.setattr(workspace, "add", lambda events: go_on.wait(60) and add(events))
+    go_on, add = threading.Event(), workspace.receive
+    monkeypatch.setattr(workspace, "receive", lambda events: go_on.wait(60) and add(events))
     monkeypatch.setattr(bodies, "MAX_WAITING_REQUESTS", 2)
     posts = asyncio.as_completed([client.post("/v1/traces", json=traces(span(1))) for _ in range(3)])
     refused = await next(posts)
@@ -134,7 +133,7 @@ async def test_a_store_that_cannot_be_written_asks_for_a_retry(inside, monkeypat
         raise StoreUnavailableError("The disk is full.")
 
     client, workspace = inside
-    monkeypatch.setattr(workspace, "add", fail)
+    monkeypatch.setattr(workspace, "receive", fail)
     reply = await client.post("/v1/traces", json=traces(span(1)))
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
 
@@ -194,9 +193,9 @@ def test_a_backlog_is_findable_before_it_is_diagnosed_and_no_reader_sees_the_dif
     with project.workspace() as workspace:
         path = project.write("t.json", json.dumps(traces(*weather_run())))
         workspace.add(workspace.load(str(project.path / path)).events)
-        make_findable(workspace, [TRACE])
+        workspace.indexer.index([TRACE], diagnosed=False)
         assert not workspace.store.pending()
-        assert workspace.store.rows("SELECT health, cost_usd FROM run_rows") == [(None, None)]
+        assert workspace.store.rows("SELECT health FROM run_rows") == [(None,)]
         [hit] = workspace.search("晴天", RunQuery())
     assert hit.run.health == "healthy"
     assert hit.run.cost_usd > 0

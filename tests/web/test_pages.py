@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+import time
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -148,6 +149,41 @@ def test_the_dashboards_figures_lead_to_their_runs(visit, site):
     expect(listed(page).first).to_contain_text(TUNED[:8])
 
 
+def test_a_calls_figure_and_a_part_of_a_day_lead_to_their_own_runs_alone(visit, project):
+    now = time.time()
+    for name, ms, tries, status in (
+        ("quick", 10, 0, "ok"),
+        ("slow", 900, 0, "ok"),
+        ("flaky", 10, 1, "failed"),
+    ):
+        story = Story(name, id=name.encode().hex().ljust(16, "0"), start=now - 60)
+        story.tool("look", {}, "seen", ms=ms, failures=[{"error_type": "Busy"}] * tries)
+        story.end(status).store(project)
+    with project.workspace() as workspace:
+        workspace.sync()
+    with Served(project) as served:
+        page = visit("/reliability", base=served.url)
+        tool = page.locator(".panel", has=page.get_by_role("heading", name="Tools")).locator(".raised")
+        marks = page.locator(".mark")
+        for link, runs in (
+            (tool.first, ["flaky"]),
+            (tool.last, ["slow"]),
+            (marks.filter(has_text="failed"), ["flaky"]),
+            (marks.filter(has_text="Retries"), ["flaky"]),
+            (marks.filter(has_text="P99"), ["slow"]),
+        ):
+            found = served.client.get("/api/runs" + link.get_attribute("href")[1:]).json()
+            assert [run["name"] for run in found] == runs
+        page.close()
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(site):
+    page = site.client.get("/nope", headers={"accept": "text/html", "accept-language": "zh"})
+
+    assert (page.status_code, "没有对应的页面" in page.text) == (404, True)
+    assert site.client.get("/nope").json() == {"message": "Not Found"}
+
+
 def test_a_percentile_and_an_objective_lead_to_the_slow_runs(visit, project):
     for seconds in range(1, 6):
         story = Story(f"took {seconds}", id=f"{seconds:016x}", start=NOW - 100 + seconds)
@@ -179,10 +215,13 @@ def test_an_evaluation_shows_cases_by_trials_and_the_change(visit, evaluations):
 def test_language_and_theme_are_chosen_and_kept(visit):
     page = visit(f"/runs/{TRIP}", locale="zh-TW", color_scheme="light")
     expect(page.locator(".row.attempt").first).to_contain_text("第 1 次尝试")
+    expect(page.locator(".story")).to_contain_text("运行")
+    expect(page.locator(".row.note").first).to_contain_text("熔断器")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
 
     page.keyboard.press("t")
     page.get_by_role("link", name="English").click()
+    expect(page.locator(".story")).to_contain_text("The run")
     page.get_by_role("link", name="Sessions").click()
 
     expect(page.get_by_role("heading", level=1)).to_have_text("Sessions")
@@ -190,7 +229,7 @@ def test_language_and_theme_are_chosen_and_kept(visit):
 
 
 @pytest.mark.parametrize(("theme", "locale"), [("light", "en"), ("dark", "zh")])
-def test_every_page_fits_1024_px_and_passes_axe(visit, site, experiments, evaluations, theme, locale):
+def test_every_page_fits_its_window_and_passes_axe(visit, site, experiments, evaluations, theme, locale):
     page, axe, faults = visit("/", color_scheme=theme, locale=locale), Axe(), []
     for path in (
         "/?q=135",
@@ -211,6 +250,9 @@ def test_every_page_fits_1024_px_and_passes_axe(visit, site, experiments, evalua
                 faults.append(
                     (path, fault["id"], fault["nodes"][0]["html"], fault["nodes"][0]["failureSummary"])
                 )
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
+        page.set_viewport_size({"width": 1024, "height": 768})
     assert faults == []
 
 

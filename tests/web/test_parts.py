@@ -117,7 +117,9 @@ def test_a_removed_run_is_not_shown_from_memory(site, folder):
 
 
 def test_the_server_starts_without_the_pages():
-    check = "import sys, backtrail.web; backtrail.web.routes(None); print('jinja2' in sys.modules)"
+    check = (
+        "import sys, backtrail.web; backtrail.web.Viewer(None).routes(None); print('jinja2' in sys.modules)"
+    )
 
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"
 

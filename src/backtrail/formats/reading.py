@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple
 
 from msgspec import Raw, ValidationError, json
 
@@ -109,7 +109,7 @@ def _batches(source: Source, intake: Intake) -> Iterator[Batch]:
 
 def _documents(records: Iterator[Record], depth: int) -> Iterator[tuple[Record, Set[str]]]:
     """Each with its keys. Lists are taken apart, and messages that stand alone are put together."""
-    messages = []
+    messages: list[Raw] = []
     for place, data in records:
         parts = _parts(data)
         if isinstance(parts, dict) and parts.keys() == {"data", "meta"}:
@@ -136,7 +136,7 @@ def _documents(records: Iterator[Record], depth: int) -> Iterator[tuple[Record, 
 def _parts(data: Raw) -> dict[str, Raw] | list[Raw]:
     """The members of an object or a list, which stay unparsed, so that a long list is read item by item."""
     with suppress(ValidationError):
-        return cast(dict[str, Raw] | list[Raw], _take_apart(data))
+        return _take_apart(data)
     return {}
 
 

@@ -17,8 +17,9 @@ from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text
 from backtrail.mcp.answers import PIECE_CHARS, brief, page, whole
 from backtrail.model.findings import Health
-from backtrail.model.formatting import count, excerpt
+from backtrail.model.formatting import excerpt
 from backtrail.model.moments import parse_moment
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Origin, Run, RunStatus, Step
 from backtrail.store.base import RunQuery
 from backtrail.workspace import RunNotFoundError, Workspace
@@ -92,12 +93,10 @@ class Tools:
         offset: Offset = 0,
     ) -> str:
         """Show one model call or tool call with nothing cut. A long field comes as pieces to be joined."""
-        steps = self._run(run).steps
-        if not 1 <= step <= len(steps):
-            raise BacktrailError(f"There is no step {step}: the run has {count(len(steps), 'step')}.")
-        view = views.step_detail(steps[step - 1])
+        found = numbered_step(self._run(run), step)
+        view = views.step_detail(found)
         if not whole_request:
-            view |= {"input": views.step_view(steps[step - 1])["input"], "tools": None}
+            view |= {"input": views.step_view(found)["input"], "tools": None}
         if view["attempts"] < 2:
             del view["attempt_log"]
         content = {field: view.pop(field, None) for field in _CONTENT_FIELDS}

@@ -12,7 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from backtrail.errors import BacktrailError
-from backtrail.server.replies import refusal
+from backtrail.server.replies import refusal, wants_a_page
+from backtrail.web import STATIC_PATH
 
 INGEST_PREFIXES = ("/v1/", "/api/public/otel/")
 """A POST under one of these needs an ingest token. Every other request needs a read token."""
@@ -87,9 +88,9 @@ class Guard:
             return refusal(connection, 403, "Pages of other sites may not use this server.")
         if method == "POST" and path.startswith(INGEST_PREFIXES):
             return None if access.may_ingest(connection) else _unauthorized(connection, "an ingest")
-        if path in _OPEN_PATHS or access.may_read(connection):
+        if path in _OPEN_PATHS or path.startswith(STATIC_PATH) or access.may_read(connection):
             return None
-        if method == "GET" and "text/html" in headers.get("accept", "") and "authorization" not in headers:
+        if wants_a_page(connection) and "authorization" not in headers:
             wanted = f"{connection.url.path}?{connection.url.query}".rstrip("?")
             return RedirectResponse(f"{SIGN_IN_PATH}?next={quote(wanted)}", 303)
         return _unauthorized(connection, "a read")

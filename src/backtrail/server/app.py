@@ -10,27 +10,32 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail import web
 from backtrail.errors import BacktrailError
 from backtrail.record.guard import warn_once
 from backtrail.server import fleet
 from backtrail.server.access import Access, Guard
-from backtrail.server.bodies import RETRY_AFTER, Uploads
+from backtrail.server.bodies import RETRY_AFTER, Uploads, read_form
 from backtrail.server.receiver import Receiver
-from backtrail.server.replies import refusal
+from backtrail.server.replies import refusal, wants_a_page
 from backtrail.server.sign_in import sign_in_route
 from backtrail.store.base import StoreUnavailableError
+from backtrail.web import Viewer
 from backtrail.workspace import RunNotFoundError, Workspace
 
 
 def create_app(workspace: Workspace, access: Access) -> Starlette:
-    uploads = Uploads()
+    uploads, viewer = Uploads(), Viewer(workspace)
     receiver = Receiver(workspace, uploads)
 
     def metrics(_: Request) -> Response:
         from backtrail.server.metrics import exposition
 
         return exposition(workspace, receiver, uploads)
+
+    async def missing(request: Request, error: Exception) -> Response:
+        if wants_a_page(request):
+            return viewer.page(request, "error.html", 404, message="There is no page at this address.")
+        return await _refuse(request, error)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -40,15 +45,15 @@ def create_app(workspace: Workspace, access: Access) -> Starlette:
     routes: list[BaseRoute] = [
         Route("/healthz", _health),
         Route("/metrics", metrics),
-        sign_in_route(access),
+        sign_in_route(access, viewer),
         *receiver.routes(),
         *fleet.routes(workspace, uploads),
-        *web.routes(workspace),
+        *viewer.routes(read_form),
     ]
     return Starlette(
         routes=routes,
         middleware=[Middleware(Guard, access)],
-        exception_handlers={HTTPException: _refuse, BacktrailError: _refuse},
+        exception_handlers={404: missing, HTTPException: _refuse, BacktrailError: _refuse},
         lifespan=lifespan,
     )
 

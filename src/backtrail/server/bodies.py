@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
+from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -18,6 +19,7 @@ MAX_BODY_BYTES = 64 * 2**20
 MAX_WAITING_BYTES = 2 * MAX_BODY_BYTES
 MAX_WAITING_REQUESTS = 64
 RETRY_AFTER = {"retry-after": "1"}
+_MAX_FORM_BYTES = 256 * 1024
 _UPLOAD_TIMEOUT_S = 60
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _MAX_MEMBERS = 16
@@ -45,7 +47,7 @@ class Uploads:
 
         encoding = request.headers.get("content-encoding", "").strip().lower()
         try:
-            body = await read_body(request, MAX_BODY_BYTES, hold)
+            body = await _read_body(request, MAX_BODY_BYTES, hold)
             return await self._in_turn(lambda: work(_unpacked(body, encoding)))
         finally:
             self._waiting_bytes -= held
@@ -63,22 +65,26 @@ class Uploads:
         self._worker.shutdown(cancel_futures=True)
 
 
-async def read_body(request: Request, limit: int, on_chunk: Callable[[int], None] = lambda _: None) -> bytes:
+async def read_form(request: Request) -> dict[str, str]:
+    return dict(parse_qsl((await _read_body(request, _MAX_FORM_BYTES)).decode(errors="replace")))
+
+
+async def _read_body(request: Request, limit: int, on_chunk: Callable[[int], None] = lambda _: None) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large(limit)
+        raise _too_large(limit)
     body = io.BytesIO()
     try:
         async with asyncio.timeout(_UPLOAD_TIMEOUT_S):
             async for chunk in request.stream():
                 on_chunk(body.write(chunk))
                 if body.tell() > limit:
-                    raise too_large(limit)
+                    raise _too_large(limit)
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, "The body did not arrive.") from None
     return body.getvalue()
 
 
-def too_large(limit: int) -> HTTPException:
+def _too_large(limit: int) -> HTTPException:
     return HTTPException(413, f"The body is over {limit:,} bytes, packed or unpacked. Send smaller batches.")
 
 
@@ -97,7 +103,7 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
         with suppress(zlib.error):
             data += stream.decompress(body, MAX_BODY_BYTES + 1 - len(data))
         if len(data) > MAX_BODY_BYTES:
-            raise too_large(MAX_BODY_BYTES)
+            raise _too_large(MAX_BODY_BYTES)
         if not stream.eof:
             raise HTTPException(400, f"The body is not valid {encoding}.")
         if not (body := stream.unused_data):

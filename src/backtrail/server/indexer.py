@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -18,7 +17,6 @@ import msgspec
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
 from backtrail.settings import Settings
-from backtrail.store.segments import events_of
 from backtrail.workspace import Workspace
 
 BURST_RUNS = 10
@@ -40,7 +38,7 @@ class Indexer:
             if (exit_code := self._worker.poll()) is None:
                 return
             self._worker, self._can_share = None, exit_code == 0
-        elif self._can_share and len(self._workspace.store.pending()) > BURST_RUNS:
+        elif self._can_share and len(self._workspace.share()) > BURST_RUNS:
             self._start_worker()
             return
         self._workspace.upkeep()
@@ -74,32 +72,14 @@ def _work(workspace: Workspace) -> None:
 
 def _advance(workspace: Workspace, undiagnosed: deque[str]) -> bool:
     """Do a little of the most urgent work. False if none was done."""
-    waiting = workspace.store.pending()
-    pending = [run_id for run_id, _ in reversed(waiting)]
+    pending = workspace.share()
     if len(pending) > BURST_RUNS:
-        make_findable(workspace, batch := pending[:_BATCH_RUNS])
+        workspace.indexer.index(batch := pending[:_BATCH_RUNS], diagnosed=False)
         undiagnosed += batch
     else:
         batch = pending or [undiagnosed.popleft() for _ in range(min(len(undiagnosed), BURST_RUNS))]
         workspace.indexer.index(batch)
-    return workspace.store.pending() != waiting if pending else bool(batch)
-
-
-def make_findable(workspace: Workspace, run_ids: Sequence[str]) -> None:
-    """Index runs without their cost and findings, which any reader that comes to such a run works out."""
-    from backtrail.assemble import assemble
-    from backtrail.store.entries import entry_of
-
-    store, entries = workspace.store, []
-    utc_offset_s = store.utc_offset_s()
-    for segments in store.read(run_ids):
-        try:
-            run = assemble(events_of(segments)[0])
-        except Exception:
-            # The full reader names the fault, and lists the run as unreadable.
-            run = workspace.indexer.read(segments)
-        entries.append(entry_of(run, None, segments, 0, utc_offset_s))
-    store.index(entries)
+    return workspace.share() != pending if pending else bool(batch)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from backtrail.server.fleet import loss_metrics
 from backtrail.server.indexer import BURST_RUNS
 from backtrail.server.receiver import Receiver
 from backtrail.store.base import RunQuery
-from backtrail.store.queries import outdated
 from backtrail.store.tallies import tally
 from backtrail.workspace import Workspace
 
@@ -57,8 +56,7 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         store = self._workspace.store
-        waiting = {*dict(store.pending()), *outdated(store, self._workspace.indexer.version)}
-        if (unindexed := len(waiting)) <= BURST_RUNS:
+        if (unindexed := self._workspace.indexer.backlog()) <= BURST_RUNS:
             unindexed = self._workspace.sync(within_s=_CATCH_UP_S)
         dimensions = [subject.dimension for subject in _SUBJECTS.values()]
         groups = tally(store, RunQuery(limit=None), dimensions).groups

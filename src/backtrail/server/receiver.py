@@ -11,7 +11,6 @@ from starlette.routing import Route
 from backtrail.formats.intake import Intake
 from backtrail.formats.limits import MAX_RECORDS, TooLargeError, check_parts, checked_json
 from backtrail.formats.traces import otlp, otlp_json
-from backtrail.model.events import Event
 from backtrail.record.content import Content
 from backtrail.server.bodies import Uploads
 from backtrail.server.replies import JSON, PROTOBUF, media_type_of, success
@@ -55,11 +54,9 @@ class Receiver:
             raise HTTPException(413, f"The body is too large: {error}. Send smaller batches.") from None
         except (ValueError, RecursionError) as error:
             raise HTTPException(400, f"The body is not an OTLP request: {error}.") from None
-        events: list[Event] = [event for batch in batches for event in batch]
-        if events:
-            self.stored_spans += sum(
-                event.type in _SPAN_STARTS for event in self._workspace.add(events).events
-            )
+        if events := [event for batch in batches for event in batch]:
+            added = self._workspace.receive(events)
+            self.stored_spans += sum(event.type in _SPAN_STARTS for event in added.events)
         self.rejected_records += len(rejected)
         return rejected
 

@@ -15,6 +15,10 @@ def media_type_of(connection: HTTPConnection) -> str:
     return connection.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def wants_a_page(connection: HTTPConnection) -> bool:
+    return connection.scope.get("method") == "GET" and "text/html" in connection.headers.get("accept", "")
+
+
 def refusal(
     connection: HTTPConnection, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:

@@ -1,7 +1,6 @@
 """Runs the application and its background work until the process is told to stop."""
 
 import gc
-import os
 import signal
 import socket
 import threading
@@ -54,7 +53,7 @@ def _listening(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        cause = str(error.strerror or error).partition(" (while")[0].rstrip(".")
         raise BacktrailError(f"Cannot listen on {host} port {port}: {cause}. Try --port or --host.") from None
     # Connections inherit this. Without it, a reply's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

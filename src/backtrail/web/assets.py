@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 _SOURCES = {
-    "viewer.css": ("text/css", ("base.css", "lists.css", "run.css", "pane.css", "charts.css")),
+    "viewer.css": ("text/css", ("base.css", "lists.css", "run.css", "pane.css", "charts.css", "narrow.css")),
     "viewer.js": ("text/javascript", ("page.js", "waterfall.js", "trace.js", "live.js")),
     "icon.svg": ("image/svg+xml", ("icon.svg",)),
 }

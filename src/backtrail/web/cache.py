@@ -31,22 +31,22 @@ class _Slot:
 class RunCache:
     def __init__(self, workspace: "Workspace") -> None:
         self._workspace = workspace
-        self._slots: OrderedDict[str, _Slot] = OrderedDict()
+        self._slots: OrderedDict[tuple[str, str], _Slot] = OrderedDict()
         self._lock = threading.Lock()
 
-    def open(self, run_id: str, *, may_preview: bool = False) -> "OpenedRun":
+    def open(self, run_id: str, language: str = "en", *, may_preview: bool = False) -> "OpenedRun":
         """With `may_preview`, a very long run that is not at hand gives only its first events, at once."""
         workspace = self._workspace
         # Taken before the events are read, so that a run which grows meanwhile is read again.
         version = self.version(run_id)
-        slot = self._slot(run_id)
+        slot = self._slot((run_id, language))
         events = workspace.events(run_id) if may_preview and slot.opened is None else []
         if len(events) >= _SLOW_FROM_EVENTS and (preview := self._preview(events)):
             return preview
         with slot.building:
             if slot.opened is None or slot.opened.version != version:
                 events = events or workspace.events(run_id)
-                slot.opened, slot.events = self._updated(slot, events, version), events
+                slot.opened, slot.events = self._updated(slot, events, version, language), events
             opened = slot.opened
         self._trim()
         return opened
@@ -54,7 +54,7 @@ class RunCache:
     def version(self, run_id: str) -> str:
         return str(self._workspace.version(run_id))
 
-    def _updated(self, slot: _Slot, events: list[Event], version: str) -> "OpenedRun":
+    def _updated(self, slot: _Slot, events: list[Event], version: str, language: str) -> "OpenedRun":
         """A long run that has gained only scores is not put together and diagnosed again."""
         from backtrail.web.opened import OpenedRun
 
@@ -62,7 +62,7 @@ class RunCache:
         if slot.opened and is_long and (added := _scores_added(slot.events, events)):
             return slot.opened.with_scores(workspace.build(added).scores, version)
         run = workspace.build(events)
-        return OpenedRun(run, workspace.diagnose(run), workspace.settings, version)
+        return OpenedRun(run, workspace.diagnose(run, language), workspace.settings, version)
 
     def _preview(self, events: list[Event]) -> "OpenedRun | None":
         from backtrail.web.opened import OpenedRun
@@ -73,10 +73,10 @@ class RunCache:
             return None
         return OpenedRun(run, Diagnosis(), self._workspace.settings, "preview", unread_events=len(events))
 
-    def _slot(self, run_id: str) -> _Slot:
+    def _slot(self, key: tuple[str, str]) -> _Slot:
         with self._lock:
-            slot = self._slots.setdefault(run_id, _Slot())
-            self._slots.move_to_end(run_id)
+            slot = self._slots.setdefault(key, _Slot())
+            self._slots.move_to_end(key)
             return slot
 
     def _trim(self) -> None:

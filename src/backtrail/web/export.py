@@ -16,7 +16,7 @@ from backtrail.workspace import Workspace
 def export_page(workspace: Workspace, run: Run) -> bytes:
     """In the language of the user's locale."""
     language = choose_language(*map(os.environ.get, ("LC_ALL", "LC_MESSAGES", "LANG")))
-    return as_file(OpenedRun(run, workspace.diagnose(run), workspace.settings), language)
+    return as_file(OpenedRun(run, workspace.diagnose(run, language), workspace.settings), language)
 
 
 def as_file(opened: OpenedRun, language: str) -> bytes:

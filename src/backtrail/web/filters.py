@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from backtrail.errors import BacktrailError
-from backtrail.model.formatting import local_time
 from backtrail.model.moments import parse_moment
 from backtrail.store.base import RunQuery
 
@@ -24,18 +23,20 @@ FIELDS = {
     "parent": "parent_run_id",
     "tool": "tool",
     "model": "model",
+    "call": "call_kind",
+    "outcome": "call_outcome",
     "error": "error_type",
     "prompt": "prompt_hash",
     "schema": "schema_hash",
     "event": "note",
 }
-_BOUNDS = {
+_BOUNDS: dict[str, Literal["duration_ms", "cost_usd", "llm_calls", "input_tokens"]] = {
     "min_ms": "duration_ms",
     "min_usd": "cost_usd",
     "min_turns": "llm_calls",
     "min_input_tokens": "input_tokens",
 }
-NAMES = (*FIELDS, *_BOUNDS, "tag", "evaluation", "since", "until")
+NAMES = (*FIELDS, *_BOUNDS, "call_ms", "tag", "evaluation", "since", "until")
 
 
 def read_filters(query: Mapping[str, str], *, limit: int | None, offset: int = 0) -> RunQuery:
@@ -45,6 +46,8 @@ def read_filters(query: Mapping[str, str], *, limit: int | None, offset: int = 0
     fields["at_least"] = {
         figure: _amount(name, query[name]) for name, figure in _BOUNDS.items() if name in query
     }
+    if "call_ms" in query:
+        fields["call_ms"] = _amount("call_ms", query["call_ms"])
     if "tag" in query:
         fields["tags"] = [query["tag"]]
     if "evaluation" in query:
@@ -59,12 +62,27 @@ def filters_in(query: Mapping[str, str]) -> dict[str, str]:
     return {name: query[name] for name in NAMES if name in query}
 
 
-def as_filters(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a URL that sets these fields of a `RunQuery`."""
+def narrowed(query: RunQuery, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a URL that adds these fields to `query`. Of two bounds, the tighter one holds."""
     filters = {name: fields[field] for name, field in FIELDS.items() if field in fields}
-    filters |= {name: local_time(fields[name]) for name in ("since", "until") if fields.get(name) is not None}
-    bounds = fields.get("at_least", {})
-    return filters | {name: f"{bounds[figure]:.12g}" for name, figure in _BOUNDS.items() if figure in bounds}
+    if (since := fields.get("since")) is not None and since > (query.since or 0):
+        filters["since"] = _moment(since)
+    if (until := fields.get("until")) is not None and until < (query.until or math.inf):
+        filters["until"] = _moment(until)
+    if "call_ms" in fields:
+        filters["call_ms"] = f"{fields['call_ms']:.12g}"
+    least = fields.get("at_least", {})
+    return filters | {
+        name: f"{least[figure]:.12g}"
+        for name, figure in _BOUNDS.items()
+        if figure in least and least[figure] >= query.at_least.get(figure, 0)
+    }
+
+
+def _moment(ts: float) -> str:
+    """On this machine's clock, with the zone only in the hour that a clock change repeats."""
+    local = datetime.fromtimestamp(int(ts))
+    return str(local.astimezone() if local.fold else local)
 
 
 def _amount(name: str, text: str) -> float:

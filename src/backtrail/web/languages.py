@@ -26,6 +26,11 @@ def catalogue(language: str) -> dict[str, str]:
 class Words:
     def __init__(self, language: str) -> None:
         self._phrases = catalogue(language)
+        self._openings = {
+            phrase.removesuffix("{which}"): said
+            for phrase, said in self._phrases.items()
+            if phrase.endswith("{which}")
+        }
 
     def say(self, phrase: str, /, **values: object) -> str:
         """A phrase that is not in the catalogue, such as the kind of a user's own finding, stays as it is."""
@@ -42,10 +47,10 @@ class Words:
         return self.say(str(name).replace("_", " "))
 
     def label(self, label: str) -> str:
-        """One of the waterfall's own labels, such as `attempt 2` or `injected timeout`."""
-        first, _, rest = label.partition(" ")
-        if pattern := self._phrases.get(f"{first} {{which}}"):
-            return pattern.format(which=self.say(rest))
+        """One of the analysis's own labels, such as `attempt 2` or `fell back to estimate`."""
+        for opening, pattern in self._openings.items():
+            if label.startswith(opening):
+                return pattern.format(which=self.say(label.removeprefix(opening)))
         return self.say(label)
 
     def age(self, ts: float | None, now: float) -> str:

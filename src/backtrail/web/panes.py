@@ -13,6 +13,7 @@ from backtrail.jsontext import dumps
 from backtrail.model.events import Event
 from backtrail.model.findings import Finding, Suspect
 from backtrail.model.messages import History, Message, Prompt
+from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Span, Step
 from backtrail.web.opened import RUN_ROW, OpenedRun
 
@@ -139,8 +140,7 @@ def commands(run: Run, step: Step) -> list[str]:
 
 
 def _step_pane(opened: OpenedRun, number: int) -> Pane:
-    if (step := opened.step(number)) is None:
-        raise BacktrailError(f"There is no step {number}: this run has {len(opened.run.steps):,}.")
+    step = numbered_step(opened.run, number)
     suspect = next((suspect for suspect in opened.diagnosis.suspects if suspect.step == number), None)
     findings = opened.findings_at.get(number, [])
     return Pane(opened, "step", f"step={number}", opened.row_index[step.id], step, findings, suspect)

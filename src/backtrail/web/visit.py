@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
-from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -14,6 +13,7 @@ from backtrail.web.assets import SERVED_POLICY
 from backtrail.web.cache import RunCache
 from backtrail.web.languages import choose_language
 from backtrail.web.links import url
+from backtrail.web.opened import OpenedRun
 from backtrail.web.panes import whole_number
 from backtrail.web.rendering import render
 from backtrail.workspace import RunNotFoundError, Workspace
@@ -31,12 +31,12 @@ _HEADERS = {
 
 
 class Visit:
-    def __init__(self, request: Request, form: bytes, workspace: Workspace, cache: RunCache) -> None:
+    def __init__(self, request: Request, form: dict[str, str], workspace: Workspace, cache: RunCache) -> None:
         self.request = request
         self.workspace = workspace
         self.cache = cache
         self.query = {name: value.strip() for name, value in request.query_params.items() if value.strip()}
-        self.form = dict(parse_qsl(form.decode(errors="replace")))
+        self.form = form
         wishes = request.cookies.get(_LANGUAGE_COOKIE), request.headers.get("accept-language")
         self.language = choose_language(self.query.get("lang"), *wishes)
 
@@ -55,6 +55,10 @@ class Visit:
     def run_id(self) -> str:
         """Only ever a stored run's: a path cannot name a file."""
         return self.workspace.resolve(self.request.path_params["run"])
+
+    def open(self, ref: str | None = None) -> OpenedRun:
+        """The run that `ref` names, or else the path, diagnosed in the visitor's language."""
+        return self.cache.open(self.run_id if ref is None else self.workspace.resolve(ref), self.language)
 
     @property
     def page_number(self) -> int:
@@ -82,6 +86,8 @@ class Visit:
         if isinstance(error, StoreUnavailableError):
             # Its message may name the server's paths.
             return self.page("error.html", 503, message="The store is unavailable. Try again in a moment.")
-        return self.page(
-            "error.html", 404 if isinstance(error, RunNotFoundError) else 400, message=str(error)
-        )
+        if isinstance(error, RunNotFoundError):
+            return self.page(
+                "error.html", 404, message="No stored run has this id. It may have been removed."
+            )
+        return self.page("error.html", 400, message=str(error))

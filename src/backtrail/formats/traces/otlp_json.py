@@ -10,7 +10,7 @@ class _Message(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 
-class _Value(_Message):
+class _Value(_Message, frozen=True):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | None = None
@@ -23,43 +23,43 @@ class _Value(_Message):
         return next((field for field in self.__struct_fields__ if getattr(self, field) is not None), None)
 
 
-class _Array(_Message):
+class _Array(_Message, frozen=True):
     values: tuple[_Value, ...] = ()
 
 
-class _Pair(_Message):
+class _Pair(_Message, frozen=True):
     key: str = ""
     value: _Value = _Value()
 
 
-class _Pairs(_Message):
+class _Pairs(_Message, frozen=True):
     values: tuple[_Pair, ...] = ()
 
 
-class _Described(_Message):
+class _Described(_Message, frozen=True):
     attributes: tuple[_Pair, ...] = ()
     dropped_attributes_count: int = 0
 
 
-class _Named(_Described):
+class _Named(_Described, frozen=True):
     name: str = ""
 
 
-class _Event(_Named):
+class _Event(_Named, frozen=True):
     time_unix_nano: int = 0
 
 
-class _Link(_Described):
+class _Link(_Described, frozen=True):
     trace_id: str = ""
     span_id: str = ""
 
 
-class _Status(_Message):
+class _Status(_Message, frozen=True):
     code: int | str = 0
     message: str = ""
 
 
-class _Span(_Link):
+class _Span(_Link, frozen=True):
     parent_span_id: str = ""
     flags: int = 0
     name: str = ""
@@ -70,26 +70,26 @@ class _Span(_Link):
     status: _Status = _Status()
 
 
-class _LogRecord(_Link):
+class _LogRecord(_Link, frozen=True):
     time_unix_nano: int = 0
     observed_time_unix_nano: int = 0
     event_name: str = ""
     body: _Value = _Value()
 
 
-class _Scope(_Message):
+class _Scope(_Message, frozen=True):
     scope: _Named = _Named()
     spans: tuple[_Span, ...] = ()
     log_records: tuple[_LogRecord, ...] = ()
 
 
-class _Resource(_Message):
+class _Resource(_Message, frozen=True):
     resource: _Described = _Described()
     scope_spans: tuple[_Scope, ...] = ()
     scope_logs: tuple[_Scope, ...] = ()
 
 
-class Request(_Message):
+class Request(_Message, frozen=True):
     resource_spans: tuple[_Resource, ...] = ()
     resource_logs: tuple[_Resource, ...] = ()
 

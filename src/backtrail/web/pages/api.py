@@ -5,6 +5,7 @@ from starlette.responses import Response
 from backtrail.analysis.views import run_view, step_detail, summary_view
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
+from backtrail.model.numbering import numbered_step
 from backtrail.web.filters import read_filters
 from backtrail.web.pages.runs import PAGE_SIZE, find_runs
 from backtrail.web.panes import whole_number
@@ -27,10 +28,9 @@ def run(visit: Visit) -> Response:
 
 
 def step(visit: Visit) -> Response:
-    number = visit.request.path_params["step"]
-    if (found := visit.cache.open(visit.run_id).step(number)) is None:
-        raise BacktrailError(f"This run has no step {number}.")
-    return _json(step_detail(found))
+    return _json(
+        step_detail(numbered_step(visit.cache.open(visit.run_id).run, visit.request.path_params["step"]))
+    )
 
 
 def _json(value: object) -> Response:

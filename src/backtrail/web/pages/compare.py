@@ -19,7 +19,6 @@ _CONTEXT_STEPS = 3
 
 
 def two_runs(visit: Visit) -> Response:
-    workspace = visit.workspace
     if ticked := visit.request.query_params.getlist("run"):
         if len(ticked) > 2:
             raise BacktrailError(f"Tick two runs to compare, not {len(ticked)}.")
@@ -27,11 +26,11 @@ def two_runs(visit: Visit) -> Response:
         return RedirectResponse(url("/compare", **dict(zip("ab", reversed(ticked), strict=False))), 303)
     if "a" not in visit.query:
         raise BacktrailError("Tick two runs in the list, or open a run and choose Compare.")
-    a = visit.cache.open(workspace.resolve(visit.query["a"]))
+    a = visit.open(visit.query["a"])
     if "b" not in visit.query:
-        alike = workspace.summaries(RunQuery(name=a.run.name, limit=_CANDIDATES))
+        alike = visit.workspace.summaries(RunQuery(name=a.run.name, limit=_CANDIDATES))
         return visit.page("choose.html", a=a, candidates=[run for run in alike if run.id != a.run.id])
-    b = visit.cache.open(workspace.resolve(visit.query["b"]))
+    b = visit.open(visit.query["b"])
     diff = diff_runs(a.run, b.run, (a.diagnosis.findings, b.diagnosis.findings))
     return visit.page(
         "compare.html",

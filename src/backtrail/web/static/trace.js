@@ -122,6 +122,13 @@ whenReady(() => {
     waterfall.scroller.focus();
   });
   on("click", "[data-zoom]", (button) => waterfall.zoom(button.dataset.zoom, waterfall.focus));
+  on("pointerdown", ".divider", (divider, down) => {
+    down.preventDefault();
+    divider.setPointerCapture(down.pointerId);
+  });
+  on("pointermove", ".divider", (divider, { pointerId, clientX }) => {
+    if (divider.hasPointerCapture(pointerId)) one(".trace").style.setProperty("--split", `${clientX}px`);
+  });
   on("click", "[data-windows]", unfoldMessages);
 
   const inTrace = (action, otherwise = () => false) => (event) => (one(".trace").hidden ? otherwise() : action(event));
