@@ -4,10 +4,12 @@ import argparse
 import asyncio
 import inspect
 import json
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +75,9 @@ def chaos(folder: str) -> Row:
     env = {"BACKTRAIL_HOME": str(Path(folder, "chaos"))}
     python("-m", "backtrail", "run", "--", sys.executable, "agent.py", env=env, cwd=folder)
     started = time.perf_counter()
-    python("-m", "backtrail", "chaos", "last", "--report", "report.json", env=env, cwd=folder)
+    # The exit code is its verdict on the agent.
+    with suppress(subprocess.CalledProcessError):
+        python("-m", "backtrail", "chaos", "last", "--report", "report.json", env=env, cwd=folder)
     elapsed_s = time.perf_counter() - started
     trials = len(json.loads(Path(folder, "report.json").read_text())["trials"])
     return under(f"`chaos` on 20 steps ({trials} trials)", elapsed_s, 30, "s")

@@ -357,6 +357,7 @@ def test_a_mistake_is_refused_before_any_trial(project, case, flags, said):
 
 STALLING = """
 import os, time
+PROMPT = open("prompt.txt").read()
 def answer(question):
     with open("calls", "a") as calls:
         calls.write(question)
@@ -367,6 +368,7 @@ def answer(question):
 
 def interrupt(project, how):
     project.write("agent.py", STALLING)
+    project.write("prompt.txt", "Be brief.")
     write_cases(project, *({"input": letter, "expected": letter} for letter in "abcd"))
     command = [
         sys.executable,
@@ -409,6 +411,7 @@ def test_an_interrupted_evaluation_resumes_and_a_finished_one_does_not(project, 
     ("file", "addition", "flags", "said", "called"),
     [
         ("agent.py", "# better\n", (), "The code has changed", "abcd"),
+        ("prompt.txt", "Be right.", (), "The code has changed", "abcd"),
         ("agent.py", "# better\n", ("--resume",), "2 of 4 trials are done", "cd"),
         ("cases.jsonl", '{"input": "e"}', (), "The cases have changed", "abcde"),
     ],

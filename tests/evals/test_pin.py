@@ -53,7 +53,8 @@ def project(tmp_path):
 def moved(project):
     """The project on another machine."""
     path = project.path.with_name("there")
-    shutil.copytree(project.path, path, ignore=shutil.ignore_patterns(".backtrail", "performed"))
+    left_behind = shutil.ignore_patterns(".backtrail", "performed")
+    shutil.copytree(project.path, path, ignore=left_behind, copy_function=shutil.copyfile)
     shutil.rmtree(project.path)
     return Project(path)
 

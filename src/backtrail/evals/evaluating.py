@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,14 +22,14 @@ from backtrail.evals.grading import preview
 from backtrail.evals.history import list_evaluations, load_baseline
 from backtrail.evals.model import CaseResult, Evaluation, Heading, Trial
 from backtrail.evals.own_checks import own_checks
-from backtrail.evals.resuming import Bookmark, Note
+from backtrail.evals.resuming import Bookmark, Note, files_read, makings
 from backtrail.evals.subject import Subject
 from backtrail.evals.supervision import Worker
 from backtrail.evals.trial import Bench, Prepared, fail_dead_trial
 from backtrail.jsontext import canonical, loads
 from backtrail.model.formatting import count, percent
 from backtrail.policies.fault_specs import parse_faults
-from backtrail.record import environment, process
+from backtrail.record import process
 from backtrail.record.content import Content
 from backtrail.record.context import using
 from backtrail.record.ids import new_run_id
@@ -67,12 +66,11 @@ class Evaluator:
         self._setup, self._say, self._worker = setup, say, worker
         self._before_death = worker.before_death if worker else []
         self._faults = parse_faults(setup.faults)
+        self._process = process.active or process.Process(workspace.settings, {})
         if process.active is None:
-            process.Process(workspace.settings, {}).activate()
+            self._process.activate()
             install_hooks()
-        assert process.active is not None
-        self._process = process.active
-        with using(False):
+        with using(False), files_read() as self._read_on_import:
             self._subject = Subject(setup.agent)
             own = own_checks(setup.rules, self._process.settings, setup.timeout_s)
         # The module's own `init()` may have added redaction rules, but the command says where runs are kept.
@@ -183,13 +181,12 @@ class Evaluator:
     ) -> tuple[Heading, dict[int, list[Trial]], Evaluation | None]:
         """The heading, the trials that are already finished by their cases' positions, and the baseline."""
         setup, redact = self._setup, self._content.redactor.text
-        sources = sorted(Path(file) for file in environment.own_files() if file.endswith(".py"))
         note = Note(
             evaluation=f"ev-{new_run_id()[:8]}",
             cases=self._hash(
                 [msgspec.structs.replace(prepared.case, place="") for prepared in self._prepared]
             ),
-            code=self._hash([path.read_text("utf-8", "replace") for path in sources if path.is_file()]),
+            code=self._hash(makings(self._read_on_import)),
         )
         if self._before_death:
             unfinished: str | None = self._before_death[0].evaluation

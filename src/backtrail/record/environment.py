@@ -25,7 +25,9 @@ def describe(content: Content) -> dict[str, Any]:
 def _described(redact: Callable[[str], str], _modules_loaded: int) -> dict[str, Any]:
     # A distribution's name nearly always starts with the name of a package that it provides or extends.
     loaded = sys.modules.keys() - sys.stdlib_module_names
-    packages = {name: version for name, version in _installed().items() if name.split("-")[0] in loaded}
+    packages = {
+        name: version for name, version in installed_packages().items() if name.split("-")[0] in loaded
+    }
     root = f"{working_folder()}{os.sep}"
     # By these marks `diff` sees changes that were not committed.
     sources = {redact(file.removeprefix(root)): _checksum(file) for file in own_files()[:_MAX_SOURCES]}
@@ -56,7 +58,7 @@ def _checksum(file: str) -> str | None:
 
 
 @cache
-def _installed() -> dict[str, str]:
+def installed_packages() -> dict[str, str]:
     installed: dict[str, str] = {}
     for folder in sys.path:
         with suppress(OSError):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 from xxhash import xxh32_hexdigest
@@ -51,7 +52,8 @@ def pytest_runtest_makereport(
     if call.when == "teardown":
         last_pinned.clear()
         # Pytest keeps every item to the end, and a test that is run again starts afresh.
-        for key in (_WATCH, _SAVE, _HAS_FAILED):
+        keys: list[pytest.StashKey[Any]] = [_WATCH, _SAVE, _HAS_FAILED]
+        for key in keys:
             if key in item.stash:
                 del item.stash[key]
     elif call.when == "call" and _WATCH in item.stash:
