@@ -9,7 +9,7 @@ if sys.platform == "win32":
     # Windows locks stop readers too, so the locked byte lies far past any data.
     _LOCKED_BYTE = 2**31 - 2
 
-    def try_lock(descriptor: int) -> bool:
+    def try_lock(descriptor: int, *, shared: bool = False) -> bool:
         position = os.lseek(descriptor, 0, os.SEEK_CUR)
         os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
         try:
@@ -23,10 +23,10 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def try_lock(descriptor: int) -> bool:
+    def try_lock(descriptor: int, *, shared: bool = False) -> bool:
         """Take the file's lock until `descriptor` is closed. False if someone else holds it."""
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
@@ -34,4 +34,5 @@ else:
 
 def is_locked(path: os.PathLike[str]) -> bool:
     with open(path, "rb") as file:
-        return not try_lock(file.fileno())
+        # Shared where the system allows, so that two who ask at once do not see each other.
+        return not try_lock(file.fileno(), shared=True)

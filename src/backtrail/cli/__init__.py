@@ -1,5 +1,6 @@
 """The command line. Each command is a module of `commands/`, imported only when it is used."""
 
+import atexit
 import gc
 import importlib
 import sys
@@ -87,7 +88,11 @@ For completion, with zsh in place of bash if that is your shell:
 """,
 )
 @click.version_option(package_name="backtrail")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """A flight recorder and debugger for LLM agents. Start with `backtrail demo`."""
     # Reading a run makes many objects and few cycles, and the default walks them over and over.
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 50, 100)
+    # Its walks at exit take a quarter of a short command. Only the user's own code may need them.
+    if context.invoked_subcommand != "eval":
+        atexit.register(gc.freeze)

@@ -89,6 +89,6 @@ RULES = (
     pattern_rule("key", r":\\*/\\*/[\w-]{16,}@", r"://([\w-]{16,}+)@", is_random),
     # Zhipu
     pattern_rule(
-        "key", r"[0-9a-f]{8}\.[A-Za-z0-9]{16}", r"(?<!\w)([0-9a-f]{32}\.[A-Za-z0-9]{16})(?!\w)", is_random
+        "key", r"[0-9a-f]{2}\.[A-Za-z0-9]{16}", r"(?<!\w)([0-9a-f]{32}\.[A-Za-z0-9]{16})(?!\w)", is_random
     ),
 )

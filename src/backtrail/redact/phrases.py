@@ -60,7 +60,8 @@ RULES = (
     ),
     pattern_rule(
         "password",
-        rf"(?:PIN|{escaped_or_not('cvv|cvc|安全码|安全碼')})[^0-9]{{0,20}}\d{{3}}",
+        rf"(?:PIN|{escaped_or_not('cv[vc]2?|安全码|安全碼')})"
+        rf"(?:[ :={QUOTES}\\]|{escaped_or_not('is|：|是|为|為|码|碼')})+\d{{3}}",
         rf"(?<![A-Za-z])(?:PIN(?:码|碼)?|(?i:cv[vc]2?)|安全码|安全碼)(?:[ :={QUOTES}]|is|：|是|为|為){{0,6}}"
         r"(\d{3,8})(?![.-]\d|\w)",
     ),

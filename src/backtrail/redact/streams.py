@@ -6,6 +6,7 @@ goes whole into the frame where its value began, and the rest of the value is cu
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from backtrail.jsontext import dumps, loads
@@ -13,7 +14,15 @@ from backtrail.model.wire import Frame
 
 Edit = tuple[int, int, bytes]
 
-_POSITIONS = ("index", "output_index", "content_index", "summary_index", "item_id", "contentBlockIndex")
+_POSITIONS = (
+    "index",
+    "output_index",
+    "content_index",
+    "summary_index",
+    "item_id",
+    "contentBlockIndex",
+    "type",
+)
 _LABELS = frozenset({"id", "model", "object", "type", "role", "created_at", "obfuscation", "signature"})
 _SSE_FIELDS = ("data:", "event:", "id:", "retry:", ":")
 
@@ -54,9 +63,16 @@ def _strings(payloads: list[Any], number: int) -> Iterator[tuple[tuple[Any, ...]
             pending += [(channel, value, index) for index in reversed(range(len(value)))]
         elif isinstance(value, dict):
             # Parallel choices and tool calls interleave, and are told apart by their positions.
-            place = (*channel, *(str(value.get(name) or 0) for name in _POSITIONS), str(value.get("type")))
-            names = [name for name in value if name not in _LABELS and not name.endswith(("_id", "Id"))]
-            pending += [((hash(place), name), value, name) for name in names]
+            positions, names = _layout(tuple(value))
+            place = hash((channel, str([(name, value[name]) for name in positions if value[name]])))
+            pending += [((place, name), value, name) for name in names]
+
+
+@lru_cache(maxsize=256)
+def _layout(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Of an object's keys, those that say where it belongs, and those that may hold content."""
+    content = [name for name in names if name not in _LABELS and not name.endswith(("_id", "Id"))]
+    return [name for name in _POSITIONS if name in names], content
 
 
 def _redact(pieces: list[_Piece], edits_of: Callable[[bytes], list[Edit]]) -> Iterator[int]:

@@ -173,7 +173,7 @@ class _Encoder:
         return None
 
     def _record(self, value: Any) -> tuple[str, Any] | None:
-        cls = type(value)
+        cls: Any = type(value)
         if isinstance(value, BaseException):
             return "exception", self._exception(value)
         if hasattr(cls, "__pydantic_fields__") and hasattr(cls, "model_construct"):
