@@ -97,7 +97,7 @@ def test_ollama_streams_lines():
             "/v1/text/chatcompletion_v2",
             {"choices": None, "base_resp": {"status_code": 1008, "status_msg": "No."}},
         ),
-        ("/v1/chat/completions", {"object": "error", "message": "No.", "code": 400}),
+        ("/model/amazon.nova-lite-v1:0/converse", {"message": "No."}),
         (QWEN, {"code": "Throttling", "message": "No.", "request_id": "1"}),
         ("/api/chat", {"error": "No."}),
     ],

@@ -46,6 +46,9 @@ STREAMS = {
     "chat reasoning details": chat(lambda piece: {"reasoning_details": [{"text": piece}]}),
     "chat content in parts": chat(lambda piece: {"content": [{"type": "text", "text": piece}]}),
     "chat custom tool": chat(lambda piece: {"tool_calls": [{"index": 0, "custom": {"input": piece}}]}),
+    "chat that was cut off": (CHAT, chat(lambda piece: {"content": piece})[1][:-1]),
+    "a protocol that is not read": ("/v1/completions", sse(*({"choices": [{"text": p}]} for p in PIECES))),
+    "a stream of another protocol": (CHAT, sse(*({"answer": piece} for piece in PIECES))),
     "responses reasoning left out of the ending": responses("reasoning_text"),
     "responses transcript": responses("audio.transcript"),
     "responses call that was cut off": responses("function_call_arguments", "incomplete"),
@@ -81,5 +84,6 @@ def test_parallel_calls_are_told_apart_by_their_ids(place):
         for part in ({"id": name, "function": {"name": name}}, {"function": {"arguments": '{"n": 1}'}})
     ]
     protocol = PROTOCOLS["openai.chat"]
-    body = protocol.join([{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts])
+    stream = sse(*({"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts))
+    body = protocol.parse_body(b"".join(stream), streamed=True)
     assert protocol.read_reply(body).message.tool_calls == [ToolCall(name, {"n": 1}, name) for name in "ab"]

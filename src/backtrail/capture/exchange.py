@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
-from time import perf_counter_ns
+from time import perf_counter
 
 from backtrail.capture import unfit
 from backtrail.capture.frames import fill_in
@@ -78,11 +78,11 @@ class Exchange:
         self._translate = translate
         self._pid = os.getpid()
         self._chunks: list[bytes] = []
-        self._arrivals_ns: list[int] = []
+        self._arrivals: list[float] = []
         self._size = 0
         call.scope.transporting = True
         self.directive = call.begin() or _PERFORM
-        self._started_ns = perf_counter_ns()
+        self._started = perf_counter()
 
     def __enter__(self) -> None:
         # In the call's own scope, so that a client inside this one's transport is not recorded again.
@@ -121,7 +121,7 @@ class Exchange:
         self._size += len(data)
         if self._size <= MAX_BODY_BYTES:
             self._chunks.append(data)
-            self._arrivals_ns.append(perf_counter_ns())
+            self._arrivals.append(perf_counter())
 
     def watch(self, body: Iterable[bytes]) -> Iterator[bytes]:
         """Hand each chunk on as it arrives, and close the attempt after the last."""
@@ -162,7 +162,8 @@ class Exchange:
         try:
             if self._size > MAX_BODY_BYTES:
                 self._note_oversized(attrs, chunks)
-            times_ms = [(ns - self._started_ns) // 100_000 / 10 for ns in self._arrivals_ns]
+            started = self._started
+            times_ms = [int((arrival - started) * 10_000.0) / 10 for arrival in self._arrivals]
             decoded = self._decode(chunks) if self._decode else chunks
             data = fill_in(response, decoded, times_ms, from_model=self.call.kind == "llm")
             write_response(self.call, self.call.protocol, response, data, attrs, error)

@@ -30,10 +30,12 @@ def kept_headers(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 class _Gist(msgspec.Struct):
     """As much of a model's reply as the recorder must know. Readers work out the rest."""
 
-    metrics: dict[str, Any] = {}
+    counts: dict[str, Any]
     failed: bool = False
+    ended: bool = False
+    """A stream has said that it is over."""
     assembled: bytes = b""
-    """A stream that came to its end, in one piece."""
+    """A stream in one piece, if it spoke the protocol that its path promised."""
 
 
 def write_response(
@@ -45,8 +47,14 @@ def write_response(
     error: BaseException | None,
 ) -> None:
     """End the attempt. `data` is the body, and `attrs` says `incomplete` if it was not read to its end."""
-    gist = _read_gist(protocol, response, data, call) if protocol else None
-    if response.status >= 400 or (gist and gist.assembled):
+    gist = _read_gist(protocol, response, data) if protocol else None
+    metrics = gist.counts if gist else {}
+    for name, count in metrics.items():
+        call.recorder.totals[name] += count
+    if protocol and response.streamed:
+        metrics |= _first_token(protocol, response)
+
+    if response.status >= 400 or (gist and gist.ended):
         # SDKs close a stream at its last event, without reading on to the end.
         attrs.pop("incomplete", None)
     elif response.streamed and gist and not gist.failed and protocol and protocol.conversational:
@@ -68,7 +76,7 @@ def write_response(
     elif protocol:
         with suppress(*MALFORMED):
             attrs["body"], body = "reply", _abridged(protocol.read_reply(protocol.body_of(response)), content)
-    call.finish(attrs, gist.metrics if gist else {}, body)
+    call.finish(attrs, metrics, body)
 
 
 def served_chunks(response: WireResponse) -> Iterator[bytes]:
@@ -104,24 +112,27 @@ def _break(cause: Any) -> None:
         raise values.restore(cause)
 
 
-def _read_gist(protocol: Protocol, response: WireResponse, data: bytes, call: Call) -> _Gist | None:
+def _read_gist(protocol: Protocol, response: WireResponse, data: bytes) -> _Gist | None:
     """`None` if the body is malformed."""
     try:
         body = protocol.parse_body(data, streamed=response.streamed)
-        has_ended = response.streamed and protocol.parse_reply(body).finish_reason
-        metrics = msgspec.to_builtins(protocol.read_usage(body))
-        if not all(type(count) is int for count in metrics.values()):
-            metrics = msgspec.to_builtins(msgspec.convert(metrics, Usage, strict=False))
-        gist = _Gist(metrics, bool(error_in(body)), dumps(body) if has_ended else b"")
+        reply = protocol.parse_reply(body) if response.streamed else None
+        counts = msgspec.to_builtins(reply.usage if reply else protocol.read_usage(body))
+        if set(map(type, counts.values())) - {int}:
+            counts = msgspec.to_builtins(msgspec.convert(counts, Usage, strict=False))
+        gist = _Gist(counts, bool(error_in(body)))
+        if reply and (reply.finish_reason or reply.message.size):
+            gist.ended, gist.assembled = bool(reply.finish_reason), dumps(body)
     except MALFORMED:
         return None
-    for name, count in metrics.items():
-        call.recorder.totals[name] += count
-    for frame in response.frames if response.streamed else ():
-        if protocol.token.search(frame.text):
-            metrics["first_token_ms"] = frame.ms
-            break
     return gist
+
+
+def _first_token(protocol: Protocol, response: WireResponse) -> dict[str, float]:
+    for frame in response.frames:
+        if protocol.token.search(frame.text):
+            return {"first_token_ms": frame.ms}
+    return {}
 
 
 def _abridged(reply: Reply, content: Content) -> msgspec.Raw:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
@@ -40,12 +42,23 @@ _ERROR_TYPES = {
 }
 
 
+class _Event(msgspec.Struct, gc=False):
+    type: Any = None
+    index: Any = 0
+    delta: Any = None
+    content_block: Any = None
+    message: Any = None
+    usage: Any = None
+    error: Any = None
+
+
 class AnthropicMessages(Protocol):
     name = "anthropic.messages"
     message_fields = ("system", "messages")
     model_in_path = r"(?<=/publishers/anthropic/models/)[^/:]+"
     editable: tuple[str, ...] = ("system", "model", "temperature")
     keeps_instructions = True
+    event_type = _Event
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
         if field == "system":
@@ -71,26 +84,27 @@ class AnthropicMessages(Protocol):
     def read_usage(self, body: Json) -> Usage:
         return _usage(body.get("usage") or {})
 
-    def join(self, payloads: list[Json]) -> Json:
+    def join(self, events: list[_Event]) -> Json:
         body: Json = {}
         usage: Json = {}
         blocks: dict[int, Json] = {}
         deltas: dict[int, list[Json]] = defaultdict(list)
-        for payload in payloads:
-            match payload.get("type"):
+        for event in events:
+            match event.type:
                 case "content_block_delta":
-                    deltas[payload["index"]].append(payload["delta"])
+                    deltas[event.index].append(event.delta)
                 case "content_block_start":
-                    blocks[payload["index"]] = payload["content_block"]
+                    blocks[event.index] = event.content_block
                 case "message_start":
-                    body |= payload["message"]
+                    body |= event.message
                     usage |= body.get("usage") or {}
                 case "message_delta":
-                    body |= payload.get("delta") or {}
+                    body |= event.delta or {}
                     # The counts are cumulative, and those that are left out or null still stand.
-                    usage |= {key: n for key, n in (payload.get("usage") or {}).items() if n is not None}
+                    usage |= {key: n for key, n in (event.usage or {}).items() if n is not None}
                 case "error" | None:
-                    body["error"] = error_in(payload) or body.get("error")
+                    # Bedrock's errors have no type.
+                    body["error"] = event.error or event.message or body.get("error")
         for index, parts in deltas.items():
             texts, others = run_on(parts)
             texts.pop("type", None)

@@ -87,14 +87,14 @@ class Converse(_OnBedrock):
         config = params.get("inferenceConfig") or {}
         return params | {name.replace("maxTokens", "max_tokens"): value for name, value in config.items()}
 
-    def join(self, payloads: list[Json]) -> Json:
+    def join(self, events: list[Json]) -> Json:
         body: Json = {}
         parts: dict[int, list[Json]] = defaultdict(list)
-        for payload in payloads:
-            if "contentBlockIndex" in payload:
-                parts[payload["contentBlockIndex"]].append(payload.get("delta") or payload.get("start") or {})
+        for event in events:
+            if "contentBlockIndex" in event:
+                parts[event["contentBlockIndex"]].append(event.get("delta") or event.get("start") or {})
             else:
-                body |= {"error": payload} if "message" in payload else payload
+                body |= {"error": event} if "message" in event else event
         content = [_join_block(parts[index]) for index in sorted(parts)]
         return body | {"output": {"message": {"role": "assistant", "content": content}}}
 

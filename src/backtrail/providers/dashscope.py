@@ -6,7 +6,15 @@ from typing import Any
 
 from backtrail.jsontext import loads
 from backtrail.model.messages import Message, Reply, Usage
-from backtrail.providers.openai_chat import OpenAIChat, read_completion, read_message, read_usage, with_system
+from backtrail.providers.openai_chat import (
+    ChoicePart,
+    OpenAIChat,
+    join_choices,
+    read_completion,
+    read_message,
+    read_usage,
+    with_system,
+)
 from backtrail.providers.protocol import Json, sse
 
 _USAGE_NAMES = {
@@ -19,6 +27,7 @@ _USAGE_NAMES = {
 class DashScope(OpenAIChat):
     name = "dashscope"
     message_fields = ("input",)
+    event_type = Json
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
         prompt = [Message("user", item["prompt"])] if item.get("prompt") else []
@@ -33,17 +42,16 @@ class DashScope(OpenAIChat):
     def read_params(self, params: Json) -> Json:
         return params | (params.get("parameters") or {})
 
-    def join(self, payloads: list[Json]) -> Json:
-        outputs = [_as_chat(payload)["choices"] for payload in payloads]
+    def join(self, events: list[Json]) -> Json:
+        outputs = [_as_chat(event)["choices"] for event in events]
         texts = [choices[0]["message"]["content"] for choices in outputs if choices]
         # Unless it is asked for increments, each event repeats all that came before.
         if any(texts[:-1]) and all(later.startswith(text) for text, later in pairwise(texts)):
-            return payloads[-1]
-        chunks = [{"choices": [c | {"delta": c["message"]} for c in choices]} for choices in outputs]
-        choices = super().join(chunks)["choices"]
-        last = payloads[-1] if payloads else {}
+            return events[-1]
+        parts = (ChoicePart(c.get("index"), c["message"], c["finish_reason"]) for cs in outputs for c in cs)
+        last = events[-1] if events else {}
         failure = {} if "output" in last or not last else {"error": last}
-        return last | failure | {"output": {"choices": choices}}
+        return last | failure | {"output": {"choices": join_choices(parts)}}
 
     def streams(self, path: str, body: bytes) -> bool:
         """A header decides that. The SDK then also asks for increments, on all but the oldest models."""

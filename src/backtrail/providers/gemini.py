@@ -91,13 +91,13 @@ class Gemini(Protocol):
             known["tool_choice"] = {"name": names[0]}
         return params | known
 
-    def join(self, payloads: list[Json]) -> Json:
+    def join(self, events: list[Json]) -> Json:
         body: Json = {}
         candidates: dict[int, Json] = defaultdict(dict)
         parts: dict[int, list[Json]] = defaultdict(list)
-        for payload in payloads:
-            body |= payload
-            for candidate in payload.get("candidates") or ():
+        for event in events:
+            body |= event
+            for candidate in event.get("candidates") or ():
                 candidates[index := candidate.get("index") or 0].update(candidate)
                 parts[index] += (candidate.get("content") or {}).get("parts") or ()
         for index, candidate in candidates.items():

@@ -35,10 +35,10 @@ class OllamaChat(Protocol):
         options = params.get("options") or {}
         return params | options | ({"max_tokens": options["num_predict"]} if "num_predict" in options else {})
 
-    def join(self, payloads: list[Json]) -> Json:
-        message, others = run_on(payload.get("message") or {} for payload in payloads)
+    def join(self, events: list[Json]) -> Json:
+        message, others = run_on(event.get("message") or {} for event in events)
         message |= {"role": "assistant", "tool_calls": list(chain(*others.pop("tool_calls", ())))}
-        return super().join(payloads) | {"message": message} | unread(others)
+        return super().join(events) | {"message": message} | unread(others)
 
     def streams(self, path: str, body: bytes) -> bool:
         return loads(body).get("stream") is not False

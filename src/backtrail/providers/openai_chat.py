@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import chain, takewhile
 from typing import Any
 
+import msgspec
+
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Reply, ToolCall, ToolSchema, Usage
 from backtrail.providers.parts import (
@@ -22,10 +24,28 @@ from backtrail.providers.protocol import Json, Protocol, error_in, sse
 AZURE_DEPLOYMENT = r"(?<=/openai/deployments/)[^/]+"
 
 
+class ChoicePart(msgspec.Struct, gc=False):
+    index: Any = 0
+    delta: Json | None = None
+    finish_reason: Any = None
+    usage: Any = None
+    """Where Kimi gives it."""
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[ChoicePart] | None = None
+    id: Any = None
+    model: Any = None
+    usage: Any = None
+    error: Any = None
+    base_resp: Any = None
+
+
 class OpenAIChat(Protocol):
     name = "openai.chat"
     model_in_path = AZURE_DEPLOYMENT
     editable = ("system", "model", "temperature", "seed")
+    event_type: Any = _Chunk
 
     def read_messages(self, field: str, item: Any) -> list[Message]:
         return [read_message(item)]
@@ -43,15 +63,9 @@ class OpenAIChat(Protocol):
         limit = params.get("max_completion_tokens")
         return params if limit is None else params | {"max_tokens": limit}
 
-    def join(self, payloads: list[Json]) -> Json:
-        choices: dict[int, list[Json]] = defaultdict(list)
-        for payload in payloads:
-            for choice in payload.get("choices") or ():
-                choices[choice.get("index") or 0].append(choice)
-        body = {field: last_given(payloads, field) for field in ("id", "model", "usage", "error")}
-        if payloads and not body["error"]:
-            body["error"] = error_in(payloads[-1])
-        return body | {"choices": [_join_choice(choices[index]) for index in sorted(choices)]}
+    def join(self, events: list[Any]) -> Json:
+        body = {field: last_given(events, field) for field in ("id", "model", "usage", "error", "base_resp")}
+        return body | {"choices": join_choices([part for chunk in events for part in chunk.choices or ()])}
 
     def edited(self, request: Json, edits: Json) -> Json:
         if "system" in edits:
@@ -94,8 +108,15 @@ class OpenAIChat(Protocol):
         yield "data: [DONE]\n\n"
 
 
-def _join_choice(parts: list[Json]) -> Json:
-    message, others = run_on([delta for part in parts if (delta := part.get("delta"))])
+def join_choices(parts: Iterable[ChoicePart]) -> list[Json]:
+    choices: dict[int, list[ChoicePart]] = defaultdict(list)
+    for part in parts:
+        choices[part.index or 0].append(part)
+    return [_join_choice(choices[index]) for index in sorted(choices)]
+
+
+def _join_choice(parts: list[ChoicePart]) -> Json:
+    message, others = run_on([part.delta for part in parts if part.delta])
     if others:
         calls = list(chain(*others.pop("tool_calls", ())))
         calls += [{"function": function} for function in others.pop("function_call", ())]
@@ -105,8 +126,7 @@ def _join_choice(parts: list[Json]) -> Json:
         if spoken := run_on(others.pop("audio", ()))[0].get("transcript"):
             message["content"] = message.get("content", "") + spoken
     choice = {"message": message | {"role": "assistant"}, "finish_reason": last_given(parts, "finish_reason")}
-    # Kimi gives the usage in the last choice.
-    return choice | {"usage": parts[-1].get("usage")} | unread(others)
+    return choice | {"usage": parts[-1].usage} | unread(others)
 
 
 def _join_calls(parts: Iterable[Json]) -> list[Json]:

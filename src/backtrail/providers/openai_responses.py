@@ -78,23 +78,23 @@ class OpenAIResponses(Protocol):
                         return dict(whole)
         return super().parse_body(data, streamed=streamed)
 
-    def join(self, payloads: list[Json]) -> Json:
+    def join(self, events: list[Json]) -> Json:
         body: Json = {}
         items: dict[int, Json] = defaultdict(dict)
         deltas: dict[tuple[int, str, str], list[str]] = defaultdict(list)
         streamed: list[Json] = []
-        for payload in payloads:
-            kind, index = payload.get("type", ""), payload.get("output_index", 0)
+        for event in events:
+            kind, index = event.get("type", ""), event.get("output_index", 0)
             if kind.endswith(".delta"):
-                streamed.append({f"{kind} {index}": payload.get("delta")})
+                streamed.append({f"{kind} {index}": event.get("delta")})
             if kind in _DELTAS:
-                deltas[index, *_DELTAS[kind]].append(payload["delta"])
+                deltas[index, *_DELTAS[kind]].append(event["delta"])
             elif kind.startswith("response.output_item."):
-                items[index] = {**payload["item"], "done": kind.endswith(".done")}
-            elif "response" in payload:
-                body |= payload["response"]
-            elif kind == "error" or "error" in payload:
-                body["error"] = payload.get("error") or payload
+                items[index] = {**event["item"], "done": kind.endswith(".done")}
+            elif "response" in event:
+                body |= event["response"]
+            elif kind == "error" or "error" in event:
+                body["error"] = event.get("error") or event
         for (index, kind, field), texts in deltas.items():
             if not items[index].get("done"):
                 items[index] |= {"type": kind, field: "".join(texts), "role": "assistant"}

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from backtrail.jsontext import loads_or_text
@@ -59,8 +59,8 @@ def finish_reason_of(reply: Reply) -> str:
     return "tool_calls" if any(not call.hosted for call in reply.message.tool_calls) else "stop"
 
 
-def last_given(payloads: list[dict[str, Any]], field: str) -> Any:
-    return next(filter(None, map(dict.get, reversed(payloads), repeat(field))), None)
+def last_given(events: list[Any], field: str) -> Any:
+    return next(filter(None, map(attrgetter(field), reversed(events))), None)
 
 
 def run_on(deltas: Iterable[dict[str, Any]]) -> tuple[dict[str, Any], dict[str, list[Any]]]:

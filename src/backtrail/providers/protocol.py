@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -22,7 +23,6 @@ AWS_EVENTS = "application/vnd.amazon.eventstream"
 
 _BARE_ERROR = {"message", "code", "type", "object", "param", "request_id"}
 _DATA = re.compile(rb"data: ?(\{.*)")
-_decode_lines = msgspec.json.Decoder(Json).decode_lines
 
 
 class Protocol(ABC):
@@ -39,6 +39,8 @@ class Protocol(ABC):
     keeps_instructions = False
     """A request that continues history on the server inherits its system prompt and tools too."""
     stream_type = "text/event-stream"
+    event_type: Any = Json
+    """What `join` takes each event as. Where a stream has an event for every token, a struct is quicker."""
     token = re.compile(
         r'"(?:content|reasoning\w*|refusal|transcript|text|thinking|name|data|response)": ?"[^"]'
     )
@@ -69,12 +71,12 @@ class Protocol(ABC):
         """The request's other fields, with `temperature`, `seed` and `max_tokens` under those names."""
         return params
 
-    def join(self, payloads: list[Json]) -> Json:
-        """The plain body that the payloads of a stream, which may have been cut short, add up to.
+    def join(self, events: list[Any]) -> Json:
+        """The plain body that the events of a stream, which may have been cut short, add up to.
 
         It must hold all streamed text, run on: a stream is searched for secrets only if this body has one.
         """
-        return payloads[-1] if payloads else {}
+        return events[-1] if events else {}
 
     def body_of(self, response: WireResponse) -> Json:
         return self.parse_body(response.text.encode(), streamed=response.streamed)
@@ -82,13 +84,30 @@ class Protocol(ABC):
     def parse_body(self, data: bytes, *, streamed: bool) -> Json:
         """A plain body, or the one that a stream adds up to. Empty, if it is no JSON object."""
         if streamed:
-            return self.join(_payloads(data))
+            return self.join(self._events(data))
         try:
             body = loads(data)
         except ValueError:
             return {}
-        # Unless it is asked for events, Gemini streams one JSON array.
-        return body if isinstance(body, dict) else self.join(body) if isinstance(body, list) else {}
+        if isinstance(body, list):
+            # Unless it is asked for events, Gemini streams one JSON array.
+            return self.join([msgspec.convert(event, self.event_type) for event in body])
+        return body if isinstance(body, dict) else {}
+
+    def _events(self, stream: bytes) -> list[Any]:
+        """The JSON objects in a stream of server-sent events or of lines."""
+        is_lines = stream.startswith(b"{")
+        try:
+            return self._decoder.decode_lines(stream if is_lines else b"\n".join(_DATA.findall(stream)))
+        except (ValueError, RecursionError):
+            # An event is torn or malformed, or spreads its data over several lines.
+            texts = re.split("\n" if is_lines else "\n\r?\n", stream.decode(errors="replace"))
+            found = (Frame(0.0, text).payload() for text in texts)
+            return [msgspec.convert(event, self.event_type) for event in found if isinstance(event, dict)]
+
+    @cached_property
+    def _decoder(self) -> "msgspec.json.Decoder[Any]":
+        return msgspec.json.Decoder(self.event_type)
 
     def model_in(self, path: str) -> str | None:
         """The model, where the path names it."""
@@ -178,17 +197,6 @@ def sse(payload: Json, name: str | None = None) -> str:
     """One server-sent event. By default it is named for its payload's type, if that has one."""
     name = name or payload.get("type")
     return (f"event: {name}\n" if name else "") + f"data: {dumps(payload).decode()}\n\n"
-
-
-def _payloads(stream: bytes) -> list[Json]:
-    """The JSON objects in a stream of server-sent events or of lines."""
-    is_lines = stream.startswith(b"{")
-    try:
-        return _decode_lines(stream if is_lines else b"\n".join(_DATA.findall(stream)))
-    except (ValueError, RecursionError):
-        # An event is torn or malformed, or spreads its data over several lines.
-        events = re.split("\n" if is_lines else "\n\r?\n", stream.decode(errors="replace"))
-        return [payload for event in events if isinstance(payload := Frame(0.0, event).payload(), dict)]
 
 
 def _json_response(status: int, body: Json, headers: Iterable[tuple[str, str]] = ()) -> WireResponse:
