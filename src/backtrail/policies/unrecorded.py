@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
@@ -11,20 +12,26 @@ from backtrail.capture import install_hooks
 from backtrail.model.events import NO_BODY, Event
 from backtrail.record.content import Content
 from backtrail.record.recorder import Recorder, RunAddress
-from backtrail.settings import load_settings
+from backtrail.settings import Settings, load_settings
 
 _NOTHING: dict[str, Any] = {}
+_KEY = secrets.token_hex()
+"""With a key given, the redactor makes no data folder to keep one in."""
+
+
+@lru_cache(maxsize=4)
+def _content_for(mode: Any, off: tuple[str, ...], patterns: tuple[tuple[str, str], ...]) -> Content:
+    """Compiling the redactor's rules takes milliseconds, which each call of an agent would pay."""
+    return Content(Settings(content=mode, redact_off=off, redact_patterns=dict(patterns), redact_key=_KEY))
 
 
 class MemoryRecorder(Recorder):
     def __init__(self, *, keep: bool) -> None:
         """With `keep`, the run's events gather in `events`. Without it they are dropped."""
         install_hooks()
-        # With a key given, the redactor makes no data folder to keep one in.
-        settings = replace(
-            load_settings(), content="full" if keep else "none", redact_key=secrets.token_hex()
-        )
-        super().__init__(settings, Content(settings), RunAddress(), main=False)
+        settings = replace(load_settings(), content="full" if keep else "none", redact_key=_KEY)
+        content = _content_for(settings.content, settings.redact_off, tuple(settings.redact_patterns.items()))
+        super().__init__(settings, content, RunAddress(), main=False)
         self._keep = keep
         self.events: list[Event] = []
 
