@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from backtrail.assemble.conversation import Said
@@ -60,23 +61,25 @@ def _requests(conversation: list[Said]) -> list[_Request]:
     """Every requested call, with the result that was sent back for it."""
     requests: list[_Request] = []
     by_id: dict[str | None, list[_Request]] = defaultdict(list)
-    latest: list[_Request] = []
+    latest: deque[_Request] = deque()
     for said in conversation:
         message = said.message
         if said.step and message.tool_calls:
-            latest = [
+            latest = deque(
                 _Request(call, said.step, position)
                 for position, call in enumerate(message.tool_calls)
                 if not call.hosted
-            ]
+            )
             requests += latest
             # Some models reuse ids from turn to turn, so the newest request for an id comes first.
             for request in reversed(latest):
                 by_id[request.call.id].append(request)
         elif message.role == "tool":
+            while latest and latest[0].answer:
+                latest.popleft()
             same_id = by_id[message.tool_call_id] if message.tool_call_id else []
             waiting = (
-                [same_id.pop()] if same_id else [r for r in latest if message.name in (None, r.call.name)]
+                [same_id.pop()] if same_id else (r for r in latest if message.name in (None, r.call.name))
             )
             if answered := next((request for request in waiting if request.answer is None), None):
                 answered.answer = said
@@ -117,11 +120,11 @@ def _start(step: Step) -> float:
 
 
 def _name(call: ToolCall) -> str:
-    return _simplified(call.name)
+    return _simplified_name(call.name)
 
 
 def _names(step: Step) -> set[str]:
-    return {_simplified(name) for name in (step.name, step.attrs.get("function")) if name}
+    return {_simplified_name(name) for name in (step.name, step.attrs.get("function")) if name}
 
 
 def _arguments(step: Step) -> Any:
@@ -134,6 +137,9 @@ def _arguments(step: Step) -> Any:
 def _simplified(name: str) -> str:
     """Providers allow no dot in a name, so the model may know `map.route` as `map_route`."""
     return re.sub(r"[\W_]", "", name).lower()
+
+
+_simplified_name = lru_cache(maxsize=1024)(_simplified)
 
 
 def _passes_by_name(request: _Request, step: Step) -> bool:

@@ -64,7 +64,7 @@ def print_page(draw: Callable[[int], Iterable[Line]]) -> None:
     styles: set[str] = set()
 
     def noting_styles(line: Line) -> Line:
-        styles.update(style for _, style in line)
+        styles.update([style for _, style in line])
         return line
 
     print_lines(console, map(noting_styles, draw(console.width)))

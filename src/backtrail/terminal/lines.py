@@ -6,6 +6,7 @@ Long output is therefore laid out here, and handed to Rich line by line.
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 
 from rich.cells import cell_len, chop_cells
@@ -16,7 +17,9 @@ from backtrail.terminal.text import Line
 
 GAP = 2
 _LINES_PER_WRITE = 500
-_ASCII_OR_HAN = re.compile("[\x00-\x7f\u4e00-\u9fff]+")
+_ONE_CELL = "\x00-\x7f·…→\u2500-\u259f"
+_NARROW = re.compile(f"[{_ONE_CELL}]+")
+_NARROW_OR_HAN = re.compile(f"[{_ONE_CELL}\u4e00-\u9fff，。、：；！？（）]+")
 
 # A line may break between two wide characters, but not before the punctuation that closes them.
 _WIDE = "\u2e80-\ua4cf\uf900-\ufaff\uff00-\uff60"
@@ -24,15 +27,21 @@ _UNBREAKABLE = rf"\n| +|(?:[{_WIDE}]|[^ \n{_WIDE}]+)[，。、；：！？）」
 
 
 def _cells(text: str) -> int:
-    """Rich measures a character at a time, so it is left only those that are neither ASCII nor Chinese."""
-    if text.isascii():
-        return len(text)
-    narrow, rest = len(text.encode("ascii", "ignore")), _ASCII_OR_HAN.sub("", text)
-    return narrow + 2 * (len(text) - narrow - len(rest)) + cell_len(rest)
+    return len(text) if text.isascii() else _wide_cells(text)
+
+
+@lru_cache(maxsize=1024)
+def _wide_cells(text: str) -> int:
+    """Rich measures a character at a time, so it is left only those whose width is not plain."""
+    wide, other = _NARROW.sub("", text), _NARROW_OR_HAN.sub("", text)
+    return len(text) + len(wide) - 2 * len(other) + (cell_len(other) if other else 0)
 
 
 def width_of(line: Line) -> int:
-    return sum([len(text) if text.isascii() else _cells(text) for text, _ in line])
+    width = 0
+    for text, _ in line:
+        width += len(text) if text.isascii() else _wide_cells(text)
+    return width
 
 
 def cut(line: Line, width: int) -> Line:
@@ -127,17 +136,20 @@ def paragraphs(*blocks: Iterable[Line]) -> Iterator[Line]:
 
 def segments(console: Console, lines: Iterable[Line]) -> Iterator[Segment]:
     """What Rich prints for `lines`. None ends in a space."""
+    if not console.color_system:
+        yield Segment("".join([_plain(line) + "\n" for line in lines]))
+        return
     for line in lines:
-        plain = "".join([text for text, _ in line]).rstrip(" ")
-        if not console.color_system:
-            yield Segment(plain + "\n")
-            continue
-        room = len(plain)
+        room = len(_plain(line))
         for text, style in line:
             if text and room > 0:
                 yield Segment(text[:room], console.get_style(style) if style else None)
                 room -= len(text)
         yield Segment.line()
+
+
+def _plain(line: Line) -> str:
+    return "".join([text for text, _ in line]).rstrip(" ")
 
 
 def print_lines(console: Console, lines: Iterable[Line]) -> None:

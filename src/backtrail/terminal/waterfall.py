@@ -1,6 +1,7 @@
 """Draws the waterfall: a tree of rows, each with a bar on the run's time line."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from backtrail.analysis.timeline import elapsed_ms
 from backtrail.analysis.waterfall import Row, shown_status
@@ -75,16 +76,16 @@ class Waterfall:
         room = self._width - width_of(line)
         facts = facts_of(self._run, row)
         below: list[Line] = []
-        while width_of(beside := joined(facts)) > room and facts:
+        while (used := width_of(beside := joined(facts))) > room and facts:
             below.insert(0, facts.pop())
         detail = marked(row.detail, "bad" if row.status in ("error", "timeout") else "muted")
-        if not below and (room - width_of(beside) >= min(width_of(detail) + 3, 60)):
+        if not below and (room - used >= 60 or room - used >= width_of(detail) + 3):
             yield line + cut(joined([beside, detail]), room)
             return
         yield line + beside
         margin = self._margin(stem.ljust(len(guide) + 2))
         room = self._width - width_of(margin)
-        if width_of(joined(below)) > room // 2:
+        if below and width_of(joined(below)) > room // 2:
             yield from (margin + part for part in wrap(joined(below), room))
             below = []
         if below or detail:
@@ -136,6 +137,7 @@ def _figures(step: Step) -> Iterator[str]:
         yield f"first token {formatting.duration(step.first_token_ms)}"
 
 
+@lru_cache(maxsize=1024)
 def _name(label: str, style: str) -> Line:
     return marked(formatting.excerpt(label), style)
 

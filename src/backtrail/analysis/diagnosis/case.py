@@ -1,5 +1,6 @@
 """What the detectors know of one run. Each shared fact is worked out once, when it is first needed."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -77,7 +78,8 @@ class Case:
 
     def calls_before(self, number: int) -> list[Step]:
         """The tool calls that precede a step since the user last spoke."""
-        return [step for step in self._calls_by_turn[self.user_turns[number]] if step.number < number]
+        calls = self._calls_by_turn[self.user_turns[number]]
+        return calls[: bisect_left(calls, number, key=lambda step: step.number)]
 
     def notes(self, type: str) -> list[tuple[Event, Step | None]]:
         """The events of one type, each with the step that it happened in."""

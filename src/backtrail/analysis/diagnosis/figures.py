@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
-from string import punctuation
 from typing import NamedTuple
+
+from backtrail.analysis.wording import Phrase
 
 _NUMBER = re.compile(r"\d[\d,.]*", re.ASCII)
 _FIGURE = re.compile(
@@ -25,7 +26,9 @@ _SCALES = {
     }.items()
     for word in words.split()
 }
-_HAS_SCALE = re.compile(r"\d ?(?:[kKMB]\b|[千万萬亿億]|thousand|[mb]illion)", re.ASCII)
+_SCALE = r"[kKMB]\b|[千万萬亿億]|thousand|[mb]illion"
+_SCALED = re.compile(rf"(\d[\d,]{{0,20}}(?:\.\d{{1,9}})?) ?({_SCALE})", re.ASCII)
+_HAS_SCALE = Phrase(rf"\d ?({_SCALE})")
 _ENGLISH_UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen"
@@ -37,14 +40,13 @@ _WORD_VALUES = {
     **dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True)),
 }
 _WORD_POWERS = {"hundred": 100, "thousand": 1000, "million": 10**6, "十": 10, "百": 100, "千": 1000}
-_PUNCTUATION = str.maketrans(punctuation, " " * len(punctuation))
-_ENGLISH_WORDS = {word for word in _WORD_VALUES | _WORD_POWERS if word.isascii()}
-_ENGLISH_WORD = "|".join(_ENGLISH_WORDS)
+_ENGLISH_WORD = "|".join(word for word in _WORD_VALUES | _WORD_POWERS if word.isascii())
+_HAS_ENGLISH_NUMBER = Phrase(rf"\b({_ENGLISH_WORD})\b")
 _ENGLISH_NUMBER = re.compile(
     rf"(?i)\b(?:{_ENGLISH_WORD})\b(?:(?:[ -]|(?<=hundred) and )(?:{_ENGLISH_WORD})\b){{0,8}}", re.ASCII
 )
 _CHINESE_NUMBER = re.compile(
-    "[零一二三四五六七八九两兩十][零一二三四五六七八九两兩十百千万萬]{1,15}|[一二三四五六七八九](?=折)"
+    "[零一二三四五六七八九两兩十](?:[零一二三四五六七八九两兩十百千万萬]{1,15}|(?=折))"
 )
 _DISCOUNT = re.compile(r"(?<![\d.])(\d)\.?(\d?) ?折", re.ASCII)
 _DATE = re.compile(r"(\d{4})[-/年](\d\d?)[-/月](\d\d?)", re.ASCII)
@@ -97,18 +99,21 @@ def numbers_in(text: str) -> list[float]:
     """Every number that a reader could take from a text, however its commas and points are meant."""
     found: list[float] = []
     for spelling in dict.fromkeys(_NUMBER.findall(text if text.isascii() else _chinese_in_digits(text))):
+        if spelling.isdigit() and len(spelling) <= 2 * _MAX_DIGITS:
+            found.append(float(spelling))
+            continue
         plain = spelling.rstrip(",.")
         for reading in (plain.replace(",", ""), *plain.split(",")) if "," in plain else (plain,):
             parts = reading.split(".") if reading.count(".") > 1 else (reading,)
             found += [float(part) for part in parts if part.strip(".") and len(part) <= 2 * _MAX_DIGITS]
-    if _HAS_SCALE.search(text):
-        found += [figure.value for figure in figures_in(text)]
+    for digits, scale in _SCALED.findall(text) if _HAS_SCALE.is_in(text) else ():
+        found.append(float(digits.replace(",", "")) * _SCALES[scale])
     return found
 
 
 def in_digits(text: str) -> str:
     """`text` with "twenty-eight" and "二十八" as 28."""
-    if not _ENGLISH_WORDS.isdisjoint(text.lower().translate(_PUNCTUATION).split()):
+    if _HAS_ENGLISH_NUMBER.is_in(text):
         text = _ENGLISH_NUMBER.sub(lambda hit: str(_value(re.findall(r"\w+", hit[0].lower()))), text)
     return text if text.isascii() else _chinese_in_digits(text)
 
@@ -116,7 +121,7 @@ def in_digits(text: str) -> str:
 def _chinese_in_digits(text: str) -> str:
     """ "八五折" is 85% of the price."""
     text = _CHINESE_NUMBER.sub(lambda hit: f" {_chinese_value(hit[0])} ", text)
-    return _DISCOUNT.sub(lambda hit: f"{hit[1]}{hit[2] or 0}%", text)
+    return _DISCOUNT.sub(lambda hit: f"{hit[1]}{hit[2] or 0}%", text) if "折" in text else text
 
 
 def _chinese_value(spelling: str) -> int:

@@ -30,8 +30,7 @@ _PLACEHOLDER = re.compile(
     r"(?i)<\w+[_ ][\w ]+>|\{\{? ?\w+_\w+ ?\}?\}|\[(?:your|insert) [\w ]+\]"
     r"|your[_-][\w-]*(?:id|key|name|email|number)"
 )
-_LIST_MARKER = re.compile(r"(?m)^\W*\d\d?[.)、](?!\d)")
-_FEW_NUMBERS = 8
+_LIST_MARKER = re.compile(r"(?m)^[ *#-]{0,8}\d\d?[.)、](?!\d)")
 _LARGEST_COUNT = 12
 """A smaller `amount` may well be a number of things."""
 _DOUBTFUL = ("possible", "none")
@@ -41,7 +40,7 @@ _NOT_A_CLAIM = Phrase(
     r"(\b(like|say|about|around|up to|ending( in| with)?)|约|約|最多|尾号|尾號)"
     r"(\W{1,5}(an? |\w+ (or|and|to) )?|[为為是]?)$",
 )
-_INLINE_CODE = re.compile(r"`[^`\n]*[A-Za-z=][^`\n]*`")
+_INLINE_CODE = re.compile(r"`[^`\nA-Za-z=]*[A-Za-z=][^`\n]*`")
 _NAMES_THE_NUMBER = Phrase(
     r"(\b(version|port|http|status|code|section|line|page|rfc|iso)"
     r"|版本|端口|状态码|狀態碼|第)[ ,:：是为為]{0,2}$",
@@ -87,8 +86,9 @@ def trace_values(run: Run) -> list[Unsourced]:
                 schemas.add(step.prompt.schema_hash)
                 seen.add(as_text(step.prompt.tools))
         added = max(added, line.step)
-        if not seen.is_exhausted:
-            found += [*_in_words(message, line.step, seen), *_in_calls(message, line.step, seen)]
+        found += [*_in_words(message, line.step, seen), *_in_calls(message, line.step, seen)]
+        if seen.is_exhausted:
+            break
     # A figure that could have been worked out, and that a later result bears out, was worked out.
     return [
         value
@@ -127,7 +127,7 @@ def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
     workings = 0
     for figure in figures:
         # Among a few numbers, even a small one that is none of them stands out.
-        is_worth_tracing = figure.is_telling or (figure.value > 1 and len(seen.numbers()) <= _FEW_NUMBERS)
+        is_worth_tracing = figure.is_telling or (figure.value > 1 and seen.has_few_numbers())
         support = seen.support_for(figure) if is_worth_tracing and figure.start not in taken else "given"
         if support in _DOUBTFUL and _is_claim(text, figure.start) and not _is_label(text, figure):
             quote = sentence_at(text, figure.start, figure.start + len(figure.text))

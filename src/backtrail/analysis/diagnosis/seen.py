@@ -14,6 +14,7 @@ from backtrail.jsontext import as_text, loads_or_text
 from backtrail.redact import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
+_IN_NUMBER = re.compile(r"[\w.-]", re.ASCII)
 _LABEL = re.compile(
     r"([A-Z_](?<!USD|EUR|GBP|RMB|CNY|TWD|HKD|JPY)\d+|\d(?:\d{3}-\d\d-\d\d|\d:\d\d)[\d:T]*)", re.ASCII
 )
@@ -29,7 +30,9 @@ _RECENT_IDS = 2000
 _RECENT_DAYS = 8
 _SPOKEN_NUMBERS = 30
 _MAX_SEARCHES = 100
+_MAX_CHARS = 2_000_000
 _SMALL_COUNT = 31
+_FEW_NUMBERS = 8
 
 Support = Literal["given", "derived", "possible", "none"]
 """`given` was read. `derived` follows from figures in the conversation's own words, or is a table's total.
@@ -41,7 +44,7 @@ class Seen:
 
     def __init__(self) -> None:
         self.has_stand_ins = False
-        self._searches = 0
+        self._searches = self._chars = 0
         self._texts: list[tuple[str, bool]] = []
         self._read_for_numbers = self._read_for_totals = self._read_for_ids = 0
         self._numbers: dict[float, None] = {}
@@ -54,9 +57,12 @@ class Seen:
 
     @property
     def is_exhausted(self) -> bool:
-        return self._searches >= _MAX_SEARCHES
+        return self._searches >= _MAX_SEARCHES or self._chars > _MAX_CHARS
 
     def add(self, text: str, *, is_result: bool = False, is_spoken: bool = False) -> None:
+        self._chars += len(text)
+        if self.is_exhausted or (is_result and self._texts[-1:] == [(text, True)]):
+            return
         if "\\u" in text:
             # As `json.dumps` writes Chinese. The digits of an escape would run into a number beside it.
             text = as_text(loads_or_text(text))
@@ -77,15 +83,18 @@ class Seen:
 
     def numbers(self) -> dict[float, None]:
         """In order of first appearance, and without the digits of ids, dates and times."""
-        for text, _ in self._texts[self._read_for_numbers :]:
-            pieces = _LABEL.split(text)
+        if unread := self._texts[self._read_for_numbers :]:
+            pieces = _LABEL.split("\n".join(text for text, _ in unread))
             self._label_numbers.update(numbers_in(" ".join(pieces[1::2])))
             self._numbers.update(dict.fromkeys(numbers_in(" ".join(pieces[::2]))))
-        self._read_for_numbers = len(self._texts)
+            self._read_for_numbers = len(self._texts)
         return self._numbers
 
+    def has_few_numbers(self) -> bool:
+        return len(self._numbers) <= _FEW_NUMBERS and len(self.numbers()) <= _FEW_NUMBERS
+
     def support_for(self, figure: Figure) -> Support:
-        if self.is_exhausted or figure.value in self._own or figure.value in self.numbers():
+        if self.is_exhausted or figure.value in self._own or self._was_read(figure.value):
             return "given"
         # "Flight 253" comes from BA253, and "$253" does not.
         if not figure.is_amount and figure.value in self._label_numbers:
@@ -103,6 +112,17 @@ class Seen:
         recent = [number for known in (self._numbers, totals) for number in _latest(known)]
         return "possible" if Operands([*recent, *self._spoken]).could_give(figure) else "none"
 
+    def _was_read(self, value: float) -> bool:
+        """Most figures are copied exactly, and finding one is far quicker than reading every number."""
+        digits = f"{value:.15g}"
+        is_copied = value in self._numbers or any(
+            _holds_whole(text, digits, _IN_NUMBER) for text in self._recent()
+        )
+        return is_copied or value in self.numbers()
+
+    def _recent(self) -> Iterator[str]:
+        return (text for text, _ in reversed(self._texts[-_RECENT_TEXTS:]) if len(text) < _LONG_TEXT_CHARS)
+
     def _follows_from_talk(self, figure: Figure) -> bool:
         if not figure.is_money:
             return Operands(self._spoken).give(figure)
@@ -118,8 +138,7 @@ class Seen:
 
     def _is_span_of_days(self, value: float) -> bool:
         """Between two recent dates, with or without the last day."""
-        texts = (text for text, _ in reversed(self._texts[-_RECENT_TEXTS:]) if len(text) < _LONG_TEXT_CHARS)
-        days = list(islice((day for text in texts for day in days_in(text)), _RECENT_DAYS))
+        days = list(islice((day for text in self._recent() for day in days_in(text)), _RECENT_DAYS))
         return any(value - (last - first) in (0, 1) for first in days for last in days)
 
     def has_text(self, text: str) -> bool:
@@ -129,8 +148,7 @@ class Seen:
 
     def has_id(self, value: str) -> bool:
         # Most ids are copied exactly from one of the last few messages.
-        recent = (text for text, _ in self._texts[-_RECENT_TEXTS:] if len(text) < _LONG_TEXT_CHARS)
-        if self.is_exhausted or any(_holds_whole(text, value) for text in recent):
+        if self.is_exhausted or any(_holds_whole(text, value, _TOKEN) for text in self._recent()):
             return True
         for text, _ in self._texts[self._read_for_ids :]:
             self._ids.update(_ids_in(text))
@@ -159,11 +177,12 @@ def _latest(numbers: dict[float, None]) -> list[float]:
     return list(islice(reversed(numbers), _RECENT_NUMBERS))[::-1]
 
 
-def _holds_whole(text: str, value: str) -> bool:
+def _holds_whole(text: str, value: str, goes_on: re.Pattern[str]) -> bool:
+    """Whether its first appearance has on neither side a character with which it would go on."""
     if (start := text.find(value)) < 0:
         return False
     stop = start + len(value)
-    return not _TOKEN.search(text[max(0, start - 1) : start] + text[stop : stop + 1])
+    return not goes_on.search(text[max(0, start - 1) : start] + text[stop : stop + 1])
 
 
 def _ids_in(text: str) -> Iterator[tuple[str, str]]:

@@ -68,8 +68,8 @@ def _rewords(case: Case, before: Step, after: Step) -> bool:
         not any(failed) and (is_write(after.name) or after.output in (None, ""))
     ):
         return False
-    fruitless = all(failed) or (is_empty(before.output) and is_empty(after.output))
-    if not fruitless and (before.output != after.output or after.status != "ok"):
+    is_same = before.output == after.output and after.status == "ok"
+    if not (is_same or all(failed) or (is_empty(before.output) and is_empty(after.output))):
         return False
     texts = [" ".join(as_text(value) for _, value in leaves(step.input)) for step in (before, after)]
     numbers = [set(re.findall(r"\d+", text)) for text in texts]
