@@ -34,6 +34,7 @@ Bodies = list[dict[str, Any]]
 
 REQUEST_BYTES = 20_000
 HISTORY = 40
+REPEAT = 3
 PROGRAM = """
 import backtrail
 
@@ -82,12 +83,22 @@ def cpu_ms_per_call(client: httpx.Client, bodies: Bodies) -> float:
 def ours_ms(settings: Settings, client: httpx.Client, bodies: Bodies) -> float:
     """With the time to index the recording shared among the calls. They come in the reverse order."""
     run = record(settings, lambda: cpu_ms_per_call(client, bodies))
-    started = time.process_time()
-    with replaying(run, settings=settings) as replay:
-        cpu_ms_per_call(client, bodies[::-1])
-        elapsed = time.process_time() - started
-    assert replay.verdict.served == len(bodies)
-    return elapsed * 1000 / len(bodies)
+    times = []
+    for _ in range(REPEAT):
+        started = time.process_time()
+        with replaying(run, settings=settings) as replay:
+            cpu_ms_per_call(client, bodies[::-1])
+            times.append(time.process_time() - started)
+        assert replay.verdict.served == len(bodies)
+    return min(times) * 1000 / len(bodies)
+
+
+def client_ms(url: str, bodies: Bodies) -> float:
+    """What httpx itself spends on a call that is answered from memory."""
+    headers = {"content-type": "application/json"}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, headers=headers, content=iter([b"{}"])))
+    with httpx.Client(base_url=url, transport=transport) as client:
+        return min(cpu_ms_per_call(client, bodies) for _ in range(REPEAT))
 
 
 def vcr_ms(folder: str, client: httpx.Client, bodies: Bodies) -> float:
@@ -95,8 +106,11 @@ def vcr_ms(folder: str, client: httpx.Client, bodies: Bodies) -> float:
     cassette = f"{tempfile.mkdtemp(dir=folder)}/cassette.yaml"
     with vcr.use_cassette(cassette, record_mode="all", match_on=("method", "path")):
         cpu_ms_per_call(client, bodies)
-    with vcr.use_cassette(cassette, record_mode="none", match_on=("method", "path", "body")):
-        return cpu_ms_per_call(client, bodies[::-10])
+    times = []
+    for _ in range(REPEAT):
+        with vcr.use_cassette(cassette, record_mode="none", match_on=("method", "path", "body")):
+            times.append(cpu_ms_per_call(client, bodies[::-10]))
+    return min(times)
 
 
 def pinned_agent_ms(settings: Settings, client: httpx.Client) -> float:
@@ -157,9 +171,19 @@ def main() -> None:
             small_ms, large_ms = (ours_ms(settings, client, requests(count)) for count in (105, large))
             peer_ms = vcr_ms(folder, client, requests(105))
             measure = f"CPU to replay {kind} 20 KB call among 105, with httpx's own"
+            own_ms = client_ms(server.url, requests(105))
             report(
                 versus(measure, small_ms, "vcrpy", peer_ms, "ms", 100),
-                Row(f"The same among {large:,}", f"{large_ms:.3g} ms", "", "flat", large_ms < 1.5 * small_ms),
+                versus(
+                    "The same without httpx's own", small_ms - own_ms, "vcrpy", peer_ms - own_ms, "ms", 100
+                ),
+                Row(
+                    f"The same among {large:,}, with it",
+                    f"{large_ms:.3g} ms",
+                    "",
+                    "flat",
+                    large_ms < 1.5 * small_ms,
+                ),
             )
         command_ms = pinned_command_ms(Settings(home=f"{folder}/run"), folder)
         report(

@@ -146,6 +146,8 @@ def test_bad_input_is_refused_before_anything_is_spent(calculator, server):
         (["--at", 2, "--result", '{"m": 1}'], 2, "no field 'm'"),
         (["--at", 2, "--args", '{"expression": "1"}'], 3, "--live-tools=calculate"),
         (["--at", 1, "--model", "homemade", "--max-cost", 1], 3, "not known"),
+        (["--at", 1, "--max-cost", "nan"], 2, "amount"),
+        (["--at", 1, "--allow-host", "localhost:99999"], 2, "HOST:PORT"),
         (["--at", 1, "--check", "missing:check"], 2, "Cannot import"),
     ]:
         assert words in calculator.fork(*flags, code=code).stderr
@@ -169,6 +171,19 @@ def test_an_edit_that_was_never_reached_is_no_pass(calculator):
     calculator.change('print(loop("What is 135 * 28?", {"calculate": guarded}))', "print(3780)")
     forked = calculator.fork("--at", 2, "--result", '{"n": 3780}', "--expect", 3780, code=3)
     assert "before it reached step 2" in forked.stderr
+
+
+def test_an_edit_whose_call_is_left_out_is_no_pass(calculator):
+    calculator.change("calculate(expression).n", "3780")
+    forked = calculator.fork("--at", 2, "--result", '{"n": 1}', "--expect", 3780, code=3)
+    assert "the edit was not tried" in forked.stderr
+
+
+def test_a_tool_that_has_lost_its_decorator_does_not_run(calculator):
+    calculator.change("@backtrail.tool", "")
+    for command in (["replay"], ["fork", "--at", 1]):
+        assert "--live-tools=calculate" in calculator.command(*command, code=3).stderr
+    assert calculator.tools_run == []
 
 
 def test_samples_give_a_pass_rate_that_leaves_out_those_that_stopped(calculator, server):

@@ -16,6 +16,7 @@ from click.core import ParameterSource
 from backtrail.cli.common import RUN_HELP
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import dumps
+from backtrail.replay.isolation.hosts import host_and_port
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 _ALL = "*"
+_LAST_PORT = 65_535
 _PROGRAM = "backtrail.program"
 _TYPED = "backtrail.typed"
 
@@ -173,7 +175,7 @@ def rerun_options(command: Command) -> Command:
         **others: Any,
     ) -> None:
         names = tuple(name.strip() for names in live_tools for name in names.split(",") if name.strip())
-        hosts = tuple(host.rpartition("://")[2].rstrip("/") for host in allow_host)
+        hosts = tuple(_host(host) for hosts in allow_host for host in hosts.split(","))
         program = click.get_current_context().meta[_PROGRAM]
         command(
             options=RerunOptions(names, hosts, agent, dict(map(_given_value, value)), program, report),
@@ -181,6 +183,19 @@ def rerun_options(command: Command) -> Command:
         )
 
     return with_options
+
+
+def _host(text: str) -> str:
+    """A URL is taken too, as it is copied from a setting."""
+    host = (
+        text.strip()
+        if text.startswith("/")
+        else text.rpartition("://")[2].split("/")[0].rpartition("@")[2].strip()
+    )
+    name, port = host_and_port(host)
+    if not name or "*" in name or (port or 0) > _LAST_PORT:
+        raise BacktrailError(f"--allow-host takes HOST or HOST:PORT, as in localhost:5432, and not {host!r}.")
+    return host
 
 
 def _given_value(text: str) -> tuple[str, str]:

@@ -12,11 +12,12 @@ from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step
 from backtrail.policies.fault_specs import KINDS, SPOILERS, is_kind
 from backtrail.policies.injection import GARBAGE
+from backtrail.replay.aftermath import end_labels, stopped_call
 from backtrail.replay.directors.chaos import FALLBACK_EVENT, OUTAGE
 from backtrail.replay.plan import Breakage, Plan
 from backtrail.replay.rerun import Rerun, Rerunner
 from backtrail.replay.tape import outermost_steps
-from backtrail.replay.verdict import end_labels, judge, stopped_call
+from backtrail.replay.verdict import judge
 from backtrail.replay.waiting import in_parallel
 
 DEFAULT_FAULTS = ("timeout", "429", OUTAGE, "empty", "malformed")

@@ -79,7 +79,7 @@ def _check_kind(step: Step, flag: str) -> None:
         )
     if step.inferred:
         raise BacktrailError(
-            f"{step.name} was only inferred from the model's traffic, so a fork cannot change it. "
+            f"{step.name} has no decorator, so a fork cannot change it. "
             "Put @backtrail.tool on it and record again."
         )
 

@@ -1,5 +1,6 @@
 """Forks a run once or many times, and grades what comes of it."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,12 +18,12 @@ from backtrail.jsontext import as_text
 from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step, total
 from backtrail.redact import Redactor, find_stand_ins
+from backtrail.replay.aftermath import Effects, effects_of, end_labels, ending_of, stopped_call
 from backtrail.replay.keys import missing_model_keys
 from backtrail.replay.ledger import Ledger, price_of
 from backtrail.replay.live_values import ask_for_value, only_received
 from backtrail.replay.plan import Edit, Fork, Plan, is_named
 from backtrail.replay.rerun import Output, Rerun, Rerunner
-from backtrail.replay.verdict import Effects, effects_of, end_labels, ending_of, stopped_call
 from backtrail.replay.waiting import in_parallel
 
 Grade = Literal["passed", "failed", "finished", "stopped"]
@@ -150,6 +151,9 @@ class Forker:
         elif not stop and self._fell_short(fork, run):
             sample.grade = "stopped"
             sample.message = f"The program {ending_of(run)} before it reached step {fork.at}."
+        elif fork.edit.answers and not any(end_labels(step, "edited") for step in run.steps):
+            sample.grade = "stopped"
+            sample.message = f"The program never made the call of step {fork.at}, so the edit was not tried."
         elif self.goal.is_set and self.goal.is_met(rerun, self.redactor):
             sample.grade = "passed"
         elif live and (error := live[-1].error) and _is_outage(live[-1]):
@@ -241,6 +245,8 @@ class Forker:
 def forking(
     rerunner: Rerunner, plan: Plan, goal: Goal, max_calls: int | None, max_cost_usd: float | None
 ) -> Iterator[Forker]:
+    if max_cost_usd is not None and math.isnan(max_cost_usd):
+        raise BacktrailError("--max-cost takes an amount in US dollars, such as 0.50.")
     with TemporaryDirectory(prefix="backtrail-", ignore_cleanup_errors=True) as folder:
         if max_calls is not None or max_cost_usd is not None:
             (ledger := Ledger(os.path.join(folder, "ledger"), max_calls, max_cost_usd)).create()

@@ -30,9 +30,9 @@ class Stop(msgspec.Struct, kw_only=True):
 def cannot_hold_back(tools: Sequence[str]) -> str:
     them = "it" if len(tools) == 1 else "each"
     return (
-        f"The model asks for {', '.join(tools)}, which the program would run for real: Backtrail holds back "
-        f"only decorated tools and those of frameworks that it knows. Put @backtrail.tool on {them} and "
-        f"record again or, to let {them} run, add --live-tools={','.join(tools)}"
+        f"The model asks for {', '.join(tools)}. With no decorator, {them} would run for real. Put "
+        f"@backtrail.tool on {them} and record again or, to let {them} run, "
+        f"add --live-tools={','.join(tools)}"
     )
 
 

@@ -25,7 +25,8 @@ _SHOWN_CHARS = 180
 def lost_line(recorded: Run, replayed: Run) -> Difference | None:
     """The first recorded line that is gone, beside the likeliest to have taken its place."""
     was, now = closing_output(recorded.events), closing_output(replayed.events)
-    if was is None or now is None or was == now:
+    # An agent that is called by itself skips the code that printed its result.
+    if was is None or now is None or was == now or ("entry" in replayed.attrs) != ("entry" in recorded.attrs):
         return None
     old_lines, new_lines = _lines(was), _lines(now)
     old = [_gist(line, period_of(recorded)) for line in old_lines]
@@ -40,6 +41,13 @@ def lost_line(recorded: Run, replayed: Run) -> Difference | None:
             shown = excerpt(nearest[0], _SHOWN_CHARS) if nearest else None
             return Difference("standard output", excerpt(line, _SHOWN_CHARS), shown)
     return None
+
+
+def is_judged_by_output(recorded: Run, replayed: Run) -> bool:
+    """With the same code, other output comes of something that was not recorded, such as a process id."""
+    has_answer = any(span.kind == "agent" and span.output is not None for span in recorded.spans)
+    was, now = (run.attrs.get("sources") or {} for run in (recorded, replayed))
+    return not has_answer and any(now.get(file) != mark for file, mark in was.items())
 
 
 def _lines(text: str) -> list[str]:

@@ -68,7 +68,7 @@ def check_replayable(run: Run, live_tools: Iterable[str]) -> None:
         elif not (obstacle.kind == "result" and step and step.kind == "tool" and is_live(step.name)):
             raise NoVerdictError(f"This run cannot be replayed. {obstacle.message}")
     if unheld := [name for name in dict.fromkeys(bare) if not is_live(name)]:
-        raise NoVerdictError(f"Nothing was run. {cannot_hold_back(unheld)}")
+        raise NoVerdictError(cannot_hold_back(unheld))
 
 
 def companions_of(run: Run, load: Callable[[str], Run], live_tools: Sequence[str]) -> list[Run]:

@@ -1,5 +1,6 @@
 """What a rerun needs of a recording, in a form that a fresh process loads without assembling a run."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,8 @@ class Take(msgspec.Struct, kw_only=True):
     ended_at: float
     handed_over: list[str]
     """The stand-ins that its reply passes to inferred tools, which cannot be stopped when they start."""
+    calls: list[str] = []
+    """The tools that its reply asks for."""
     asks: TextRequests | None = None
     """What the text of its reply may ask the program to run."""
     borrowed: bool = False
@@ -70,6 +73,8 @@ class Tape(msgspec.Struct, kw_only=True):
     inferred_tools: list[str]
     held_tools: list[str]
     """The other tools that the model asked for, by its names for them. Those never run by themselves."""
+    decorated: dict[str, str]
+    """The function behind each tool that had a decorator."""
 
 
 def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
@@ -87,7 +92,7 @@ def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
     in_text = [find_text_tools(each) for each in runs]
     inferred = {step.name for each in runs for step in each.steps if step.inferred}
     inferred.update(*(tools.inferred for tools in in_text))
-    asked = {call.name for step in run.steps if step.reply for call in step.reply.message.tool_calls}
+    asked = {name for take in takes for name in take.calls}
     return Tape(
         run_id=run.id,
         takes=takes,
@@ -96,6 +101,11 @@ def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
         crashed=run.status in ("crashed", "running"),
         key_id=redaction_of(run).get("key_id"),
         hooked=hooked_in(run),
+        decorated={
+            step.name: step.attrs.get("function", step.name)
+            for step in run.tool_steps
+            if _was_decorated(step)
+        },
         inferred_tools=sorted(inferred),
         held_tools=sorted(asked.union(*(tools.held for tools in in_text)) - inferred),
     )
@@ -145,6 +155,7 @@ def _takes(run: "Run") -> Iterator[Take]:
             started_at=start.ts,
             ended_at=step.ended_at or end,
             handed_over=handed_over.get(step.number, []),
+            calls=[call.name for call in step.reply.message.tool_calls] if step.reply else [],
             asks=asks if any(asks) else None,
         )
 
@@ -152,6 +163,13 @@ def _takes(run: "Run") -> Iterator[Take]:
 def redaction_of(run: "Run") -> dict[str, Any]:
     rules = run.attrs.get("redaction")
     return rules if isinstance(rules, dict) else {}
+
+
+def _was_decorated(step: "Step") -> bool:
+    """Not by a framework, nor by the line that called it: `session.call_tool(…)`, `tool(function)(…)`."""
+    if step.inferred or "implementation" in step.attrs or "source" not in step.attrs:
+        return False
+    return not re.search(r"\b(call_)?tool\(", step.attrs["source"])
 
 
 def _handed_over(run: "Run") -> dict[int | None, list[str]]:

@@ -1,34 +1,23 @@
 """Whether a replay was faithful: a pure function of the recorded run and the record of its rerun."""
 
 import re
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
 from backtrail.analysis.periods import period_of
 from backtrail.jsontext import dumps, loads
-from backtrail.model.formatting import excerpt
 from backtrail.model.run import Run, Step
-from backtrail.redact import find_stand_ins
+from backtrail.replay.aftermath import Effects, effects_of, end_labels, ending_of, seen, stopped_call
 from backtrail.replay.difference import Difference, first_difference
-from backtrail.replay.halting import STOP_EVENT, Stop
-from backtrail.replay.printed import lost_line
+from backtrail.replay.halting import Stop
+from backtrail.replay.hints import caveats, likely_causes
+from backtrail.replay.printed import is_judged_by_output, lost_line
 from backtrail.replay.rerun import Rerun
 from backtrail.replay.tape import ancestors, enclosing_steps, redaction_of
 from backtrail.replay.volatile import Bindings, Forgiven, FreshUuids
 
 _EXIT_CODES = {"faithful": 0, "diverged": 1, "refused": 3}
-
-
-class Effects(msgspec.Struct):
-    """What a rerun did to the world. It is no sandbox: all the program's other code runs."""
-
-    files: list[str] = []
-    processes: list[str] = []
-    connections: list[str] = []
-    blocked: list[str] = []
-    live_tools: list[str] = []
 
 
 class Verdict(msgspec.Struct, kw_only=True):
@@ -77,32 +66,10 @@ def judge(recorded: Run, rerun: Rerun) -> Verdict:
     verdict.served = sum(step.served_from is not None for step in replayed.steps)
     verdict.forgiven = list(dict.fromkeys(forgiven))
     if verdict.verdict == "diverged":
-        verdict.hints = list(_hints(recorded, replayed, verdict))
+        verdict.hints = list(likely_causes(recorded, replayed, verdict.difference, verdict.effects))
     elif verdict.verdict == "faithful":
-        verdict.hints = list(_caveats(recorded, replayed, verdict.effects, is_whole=stop is None))
+        verdict.hints = list(caveats(recorded, replayed, verdict.effects, is_whole=stop is None))
     return verdict
-
-
-def effects_of(rerun: Run) -> Effects:
-    notes = [note.attrs for note in rerun.notes if note.type == "replay.effect"]
-    files, processes, connections, blocked, tools = (
-        list(dict.fromkeys(note["subject"] for note in notes if note["kind"] == kind))
-        for kind in ("file", "process", "connection", "blocked", "tool")
-    )
-    ran = (
-        step
-        for step in rerun.tool_steps
-        if end_labels(step, "live") or (step.inferred and step.status == "ok")
-    )
-    return Effects(
-        files, processes, connections, blocked, list(dict.fromkeys([*(step.name for step in ran), *tools]))
-    )
-
-
-def stopped_call(rerun: Run) -> Step | None:
-    """The call at which Backtrail stopped the program."""
-    span_id = next((note.span_id for note in rerun.notes if note.type == STOP_EVENT), None)
-    return next((step for step in (*rerun.steps, *rerun.io_calls) if step.id == span_id), None)
 
 
 def _of_stop(recorded: Run, replayed: Run, stop: Stop | None) -> Verdict | None:
@@ -176,19 +143,12 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
         )
     forgiven += bindings.forgiven
     printed = lost_line(recorded, replayed)
-    if printed and _is_judged_by_output(recorded, replayed):
+    if printed and is_judged_by_output(recorded, replayed):
         return Verdict(
             verdict="diverged", message="The printed result is not the recorded one.", difference=printed
         )
     message = f"It {ending_of(replayed)}, as recorded." * (recorded.status == "failed")
     return Verdict(verdict="faithful", message=message, difference=printed)
-
-
-def _is_judged_by_output(recorded: Run, replayed: Run) -> bool:
-    """With the same code, other output comes of something that was not recorded, such as a process id."""
-    has_answer = any(span.kind == "agent" and span.output is not None for span in recorded.spans)
-    was, now = (run.attrs.get("sources") or {} for run in (recorded, replayed))
-    return not has_answer and any(now.get(file) != mark for file, mark in was.items())
 
 
 def _unasked(recorded: Run, replayed: Run) -> list[Step]:
@@ -205,28 +165,11 @@ def _unasked(recorded: Run, replayed: Run) -> list[Step]:
     ]
 
 
-def end_labels(step: Step, label: str) -> list[Any]:
-    ends = (attempt.end for attempt in step.attempts)
-    return [end.attrs[label] for end in ends if end and label in end.attrs]
-
-
 def _ended_alike(recorded: Run, replayed: Run) -> bool:
     codes = {run.attrs.get("exit_code") for run in (recorded, replayed)}
     errors = {run.error.type for run in (recorded, replayed) if run.error}
     same_status = len({run.status.replace("degraded", "ok") for run in (recorded, replayed)}) == 1
     return same_status and len(errors) <= 1 and (None in codes or len(codes) == 1)
-
-
-def ending_of(run: Run) -> str:
-    if run.status in ("ok", "degraded"):
-        return "finished"
-    if run.status == "paused":
-        return "paused"
-    return (
-        f"failed with {run.error.type}: {run.error.message[:200]}"
-        if run.error
-        else f"ended with {run.reason}"
-    )
 
 
 def _answer(run: Run) -> Any:
@@ -238,66 +181,8 @@ def _bindings(recorded: Run, replayed: Run, forgiven: list[Forgiven]) -> Binding
     bindings = Bindings(
         recorded_period=period_of(recorded),
         live_period=lambda: period_of(replayed),
-        fresh_uuids=FreshUuids(_seen(replayed, "uuids")),
+        fresh_uuids=FreshUuids(seen(replayed, "uuids")),
         same_key=lambda: redaction_of(recorded).get("key_id") == redaction_of(replayed).get("key_id"),
     )
     bindings.bind(forgiven)
     return bindings
-
-
-def _seen(replayed: Run, what: str) -> list[str]:
-    return [item for note in replayed.notes if note.type == "replay.seen" for item in note.read_body()[what]]
-
-
-def _hints(recorded: Run, replayed: Run, verdict: Verdict) -> Iterator[str]:
-    if verdict.difference and verdict.difference.only_order:
-        yield (
-            "Only the order differs. The likely cause is a set, whose order changes from process to process, "
-            "or results that are collected as they finish. Sort them."
-        )
-    if unbound := _unbound_stand_ins(recorded, replayed):
-        yield (
-            f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it "
-            f"never sent. If it computes on that value, give it: --value '{unbound[0]}=VALUE'"
-        )
-    if redaction_of(recorded).get("kinds") != redaction_of(replayed).get("kinds"):
-        yield "Redaction may be the cause: its rules are not those that the run was recorded with."
-    for target in verdict.effects.blocked[:1]:
-        yield f"A connection to {target} was blocked. Make it inside a tool, or add --allow-host {target}"
-    if tools := verdict.effects.live_tools:
-        yield f"A tool that ran for real may have given another result this time: {', '.join(tools[:5])}."
-    elif started := [process for process in verdict.effects.processes if "python" not in process.lower()]:
-        yield (
-            f"The program started `{excerpt(started[0], 60)}`, which was kept off the network, and whose "
-            "output was not recorded. Start it inside a @backtrail.tool, or add --allow-host HOST"
-        )
-    was, now = (run.attrs.get("packages") or {} for run in (recorded, replayed))
-    if changed := [
-        f"{name} {was[name]} → {now[name]}" for name in was if now.get(name, was[name]) != was[name]
-    ]:
-        yield f"Packages have changed: {', '.join(changed[:5])}."
-    was, now = (run.attrs.get("git_commit") for run in (recorded, replayed))
-    if was and now and was != now:
-        yield f"It was recorded at commit {was[:8]}, and this is {now[:8]}."
-
-
-def _caveats(recorded: Run, replayed: Run, effects: Effects, *, is_whole: bool) -> Iterator[str]:
-    """Neither is a divergence: libraries report home, and download what they have not cached yet."""
-    for target in effects.blocked[:1]:
-        yield (
-            f"The program went on without {target}, so what it does with that connection was not replayed. "
-            f"Make the connection inside a tool, or add --allow-host {target}"
-        )
-    served = {label for call in replayed.io_calls for label in end_labels(call, "served_from")}
-    if is_whole and (skipped := [call.name for call in recorded.io_calls if call.id not in served]):
-        yield f"Recorded HTTP calls that were not made again: {', '.join([*dict.fromkeys(skipped)][:5])}."
-
-
-def _unbound_stand_ins(recorded: Run, replayed: Run) -> list[str]:
-    served = [step for step in (*replayed.steps, *replayed.io_calls) if step.served_from]
-    texts = [bytes(attempt.end.body) for step in served for attempt in step.attempts if attempt.end]
-    texts += [bytes(event.body) for event in recorded.events if event.type == "stdin"]
-    texts += [dumps(recorded.input)] * ("entry" in replayed.attrs)
-    found = dict.fromkeys(stand_in.text for text in texts for stand_in in find_stand_ins(text.decode()))
-    bound = set(_seen(replayed, "stand_ins"))
-    return [text for text in found if text not in bound]

@@ -16,8 +16,9 @@ from backtrail.terminal.style import fields, next_step, status
 from backtrail.terminal.text import user_text
 
 if TYPE_CHECKING:
+    from backtrail.replay.aftermath import Effects
     from backtrail.replay.difference import Difference
-    from backtrail.replay.verdict import Effects, Verdict
+    from backtrail.replay.verdict import Verdict
 
 Rows = list[tuple[str, RenderableType | None]]
 

@@ -25,6 +25,8 @@ class BareTools:
         self._harmless = set(map(letters, tape.held_tools))
         self._inferred = set(map(letters, tape.inferred_tools))
         self._let_run = {letters(name) for name in tape.inferred_tools if is_named(name, live_tools)}
+        self._unchecked = {letters(name): letters(function) for name, function in tape.decorated.items()}
+        self._stripped: set[str] = set()
         self._no_tools: set[tuple[str, bool]] = set()
 
     def one_is_running(self) -> bool:
@@ -34,9 +36,19 @@ class BareTools:
 
     def is_bare(self, name: str) -> bool:
         """Whether a tool that a model asks for would really run, with nothing to hold it back."""
+        if self.lost_decorator(name):
+            return True
         if letters(name) not in self._harmless and letters(name) not in self._let_run:
             self._harmless |= _decorated()
         return letters(name) not in self._harmless
+
+    def lost_decorator(self, name: str) -> bool:
+        """Whether a tool that was recorded as a step is a plain function now."""
+        if function := self._unchecked.pop(letters(name), None):
+            plain = {letters(found.__name__) for names in _own_functions() for found in names.values()}
+            if function in plain and function not in _decorated():
+                self._stripped.add(letters(name))
+        return letters(name) in self._stripped
 
     def among(self, requests: TextRequests, prompt: bytes) -> list[str]:
         """The names in a reply's text that the prompt offered, and that the program has a function for."""

@@ -139,8 +139,9 @@ class ReplayDirector(Director):
     def serve(self, call: Call, take: Take) -> Directive:
         if take.handed_over:
             self.refuse_stand_ins(call, take, "A tool", self.live_values.put_into(" ".join(take.handed_over)))
-        if take.asks and not call.parent.dispatcher:
-            for name in self.bare_tools.among(take.asks, call.payload):
+        if not call.parent.dispatcher:
+            in_text = self.bare_tools.among(take.asks, call.payload) if take.asks else []
+            for name in (*in_text, *filter(self.bare_tools.lost_decorator, take.calls)):
                 if stop := self.unless_let_run(name, take.number or None):
                     self.stop(call, stop)
         answering = self._answering.setdefault(call.scope.span_id, _Answering(take))
