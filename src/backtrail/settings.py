@@ -11,17 +11,17 @@ from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text, loads_or_text
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
-Days = Annotated[float, msgspec.Meta(ge=0)]
+Amount = Annotated[float, msgspec.Meta(ge=0)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars per million tokens. Cached tokens cost as much as fresh ones unless priced."""
 
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -57,13 +57,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Send every run to `server`. The token is `BACKTRAIL_INGEST_TOKEN`, which is no setting."""
     max_unshipped_mb: Count = 1024
     """While `server` is out of reach, the oldest runs are dropped once they take more. 0 is no cap."""
-    keep_shipped_hours: Annotated[float, msgspec.Meta(ge=0)] = 24
+    keep_shipped_hours: Amount = 24
     """How long a machine keeps its own copy of a run that `server` has."""
     auto_prune: bool = False
     """Let a service or `serve` apply the retention settings by itself."""
-    cold_after_days: Days = 7
+    cold_after_days: Amount = 7
     """`prune` moves older runs to cold storage."""
-    delete_after_days: Days = 30
+    delete_after_days: Amount = 30
     """`prune` deletes a run this long after it was due for cold storage."""
     max_store_mb: Count = 0
     """`prune` also deletes the oldest runs until the store is this small. 0 is no cap."""

@@ -171,6 +171,13 @@ def test_media_hashes_ids_and_floats_are_kept(redactor):
     assert find_stand_ins(data.decode()) == []
 
 
+@pytest.mark.parametrize("place", ['["{0}","{1}","{0}"]', '"data:image/png;base64,{0} {1}"', '"{1},{0}"'])
+def test_a_value_beside_media_is_found(redactor, place):
+    image = base64.b64encode(random.Random(0).randbytes(60_000)).decode()
+    redacted = redactor.json(place.format(image, "ann@corp.cn").encode()).decode()
+    assert redacted == place.format(image, redactor.text("ann@corp.cn"))
+
+
 @pytest.mark.parametrize(
     "password", ['a"b', "ends in \\", "it's", "两个 词", "x" * 9 + "y" * 5000, "a\\nb"], ids=len
 )

@@ -65,7 +65,10 @@ def test_times():
             "2027-01-04 00:00",
         ),
         (["25/12/2026", "12/25/2026", "25.12.2026", "Dec 25", "12月25日"], "2026-12-25 00:00"),
-        (["2027-01-04 09:30", "2027-01-04T01:30Z", "2027年1月4日 9:30"], "2027-01-04 09:30"),
+        (
+            ["2027-01-04 09:30", "2027-01-04T01:30Z", "2027-01-04 09:30 UTC+8", "2027年1月4日 9:30"],
+            "2027-01-04 09:30",
+        ),
     ],
 )
 def test_every_spelling_of_a_time_means_the_same(spellings, meant):
@@ -86,6 +89,9 @@ def test_until_includes_the_whole_day_or_month(text, end):
     ("text", "message"),
     [
         ("01/02/2027", "January 2 or February 1"),
+        ("27-01-04", "year first or last"),
+        ("09:30 CST", "several time zones"),
+        ("1M", "minutes or months"),
         *((bad, "is not a time") for bad in ("", "5", "soon", "2027-13-40", "3 parsecs")),
     ],
 )

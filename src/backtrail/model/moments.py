@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from datetime import datetime, timedelta
+from functools import partial
 
 from backtrail.errors import BacktrailError
 
@@ -34,6 +35,8 @@ def parse_moment(text: str, now: datetime, *, end: bool = False) -> float:
     A day or a month means its start, or with `end` its end, so that "until yesterday" includes yesterday.
     """
     typed = unicodedata.normalize("NFKC", text).strip()
+    if re.fullmatch(r"\d+\s*M", typed):
+        raise BacktrailError(f"{text!r} could be minutes or months. Type min or mo.")
     if (seconds := _age_seconds(typed.lower())) is not None:
         return now.timestamp() - seconds
     try:
@@ -66,13 +69,18 @@ def _with_plain_date(text: str, now: datetime) -> str:
 
 
 def _calendar_time(text: str, now: datetime, end: bool) -> datetime:
-    from dateutil.parser import parse
+    from dateutil import parser
     from dateutil.relativedelta import relativedelta
 
     # Read against two defaults that differ in every field: those that agree were typed.
     early, late = datetime(2000, 1, 1), datetime(2004, 12, 2, 1, 1, 1)
+    # To dateutil, as to POSIX, UTC+8 lies west of Greenwich.
+    text = re.sub(r"(?i)(?:UTC|GMT)\s*(?=[+-]\d)", "", text)
+    parse = partial(parser.parse, tzinfos=_zone)
     moment, other = parse(text, default=early), parse(text, default=late)
     typed = [field for field in _FIELDS if getattr(moment, field) == getattr(other, field)]
+    if re.match(r"\d\d?([-/.])\d\d?\1\d\d\b", text):
+        raise BacktrailError(f"{text!r} could have its year first or last. Type all four digits of it.")
     if not typed or typed[0] not in ("year", "month", "hour"):
         raise ValueError(text)
     if not re.match(r"\d{4}", text) and (day_first := parse(text, default=early, dayfirst=True)) != moment:
@@ -89,3 +97,9 @@ def _calendar_time(text: str, now: datetime, end: bool) -> datetime:
             years=typed[-1] == "year", months=typed[-1] == "month", days=typed[-1] == "day"
         )
     return moment if moment.tzinfo else moment.replace(tzinfo=now.tzinfo)
+
+
+def _zone(name: str | None, offset_s: int | None) -> int | None:
+    if name and offset_s is None:
+        raise BacktrailError(f"{name} names several time zones. Type an offset, such as +08:00.")
+    return offset_s

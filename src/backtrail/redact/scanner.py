@@ -7,6 +7,7 @@ from functools import cached_property
 from backtrail.redact.custom import CustomPattern
 from backtrail.redact.engine import Search, set_matcher
 from backtrail.redact.escapes import Flat
+from backtrail.redact.media import without_media
 from backtrail.redact.rule import Hit, Rule
 from backtrail.redact.stand_ins import stand_in_spans
 
@@ -41,16 +42,17 @@ class Scanner:
         return apart(hits)
 
     def _built_in(self, data: bytes) -> Iterator[Hit]:
-        trigger = self._triggers.first(data)
+        text = without_media(data)
+        trigger = self._triggers.first(text)
         while trigger:
             start, end = trigger
-            while (trigger := self._triggers.first(data, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
+            while (trigger := self._triggers.first(text, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
                 end = trigger[1]
             hits = self._around(data, start, end)
             yield from hits
             covered = max((hit.end for hit in hits if hit.start < end + _MARGIN_BYTES), default=0)
             if trigger and trigger[1] <= covered:
-                trigger = self._triggers.first(data, covered - 1)
+                trigger = self._triggers.first(text, covered - 1)
 
     def _around(self, data: bytes, start: int, end: int) -> list[Hit]:
         reach = 2 * _MARGIN_BYTES
