@@ -75,7 +75,8 @@ class Evaluator:
             own = own_checks(setup.rules, self._process.settings, setup.timeout_s)
         # The module's own `init()` may have added redaction rules, but the command says where runs are kept.
         home = {"home": workspace.settings.home, "store": workspace.settings.store}
-        self._process.configure(msgspec.structs.replace(self._process.settings, **home))
+        if (settings := msgspec.structs.replace(self._process.settings, **home)) != self._process.settings:
+            self._process.configure(settings)
         self._content = self._process.content
         self._workspace, self._has_own_checks = workspace, bool(own)
         self._prepared = [

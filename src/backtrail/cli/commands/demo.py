@@ -36,10 +36,14 @@ def command(example: str | None, model: str | None) -> None:
         workspace = open_workspace()
         for finding in workspace.diagnose(workspace.load("last")).findings[:1]:
             player.say(f"`why` says: {finding.summary}", "warn")
+    # The other tours end on a fork whose fix is not in the code, which cannot be pinned.
+    can_pin = example in (None, "trip_planner")
     player.suggest(
         {
             "show last": "each step, attempt and wait",
+            "serve": "the same in a browser",
             "chaos last": "break each step in turn",
+            **({"pin last": "make it an offline pytest test"} if can_pin else {}),
             f"demo {'calculator' if example == 'trip_planner' else 'trip_planner'}": "another example's tour",
             "run -- python your_agent.py": "record your own",
         }

@@ -181,22 +181,19 @@ def _present(evaluation: "Evaluation", as_json: bool) -> None:
     if as_json:
         print_json(evaluation)
         return
-    from backtrail.terminal.console import stdout_console
     from backtrail.terminal.eval import evaluation_lines
-    from backtrail.terminal.lines import print_lines
+    from backtrail.terminal.page import print_page
 
-    console = stdout_console()
-    print_lines(console, evaluation_lines(evaluation, console.width))
+    print_page(lambda width: evaluation_lines(evaluation, width))
 
 
 def _list(as_json: bool) -> None:
+    from backtrail.cli.housekeeping import open_with_progress
     from backtrail.evals.history import list_evaluations
     from backtrail.terminal.console import stdout_console
     from backtrail.terminal.eval import evaluation_listing
-    from backtrail.terminal.progress import waiting
 
-    with waiting("reading the trials"):
-        evaluations = list_evaluations(open_workspace())
+    evaluations = list_evaluations(open_with_progress())
     if as_json:
         for evaluation in evaluations:
             print_json(evaluation)
