@@ -1,4 +1,5 @@
 """Presents results in a terminal.
 
-`console`, `text`, `style`, `lines`, `listing` and `progress` are shared. The rest draw for commands.
+`text`, `lines`, `listing` and `page` lay out and print plain lines. `console`, `style` and `progress` serve
+what Rich draws. The rest draw for commands.
 """

@@ -1,31 +1,17 @@
-"""The consoles that every command prints through."""
+"""The consoles that Rich's own renderables, and all colour, are printed through."""
 
-import codecs
-import io
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
-from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.segment import Segment
+from rich.segment import Segment, Segments
 from rich.text import Text
 
-from backtrail.terminal.lines import print_lines
+from backtrail.terminal.encoding import allow_any_text
+from backtrail.terminal.lines import plain
 from backtrail.terminal.style import THEME
 from backtrail.terminal.text import Line, harmless, user_text
-
-_ASCII = dict(zip("█▒░━─│├└·…→←‹›✓✗◆↻⚡×−±≈–↵", "#:.=-|+`-~><<>+x*@!x-~~-$", strict=True))
-
-
-def _nearest_ascii(error: UnicodeError) -> tuple[str, int]:
-    """For a stream that is not UTF-8. Each replacement is as wide as its character, so columns hold."""
-    assert isinstance(error, UnicodeEncodeError)
-    missing = error.object[error.start : error.end]
-    return "".join(_ASCII.get(char, "?") * cell_len(char) for char in missing), error.end
-
-
-codecs.register_error("backtrail.nearest_ascii", _nearest_ascii)
 
 
 class _TextOnlyConsole(Console):
@@ -53,20 +39,21 @@ def stderr_console() -> Console:
 
 
 def _console(stream: TextIO) -> Console:
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="backtrail.nearest_ascii")
+    allow_any_text(stream)
     return _TextOnlyConsole(file=stream, theme=THEME, markup=False, emoji=False, highlight=False)
 
 
-def print_page(draw: Callable[[int], Iterable[Line]]) -> None:
-    """Print on standard output the lines that `draw` makes for its width."""
+def line_writer() -> Callable[[list[Line]], None]:
     console = stdout_console()
-    styles: set[str] = set()
+    return lambda lines: console.print(Segments(segments(console, lines)), crop=False)
 
-    def noting_styles(line: Line) -> Line:
-        styles.update([style for _, style in line])
-        return line
 
-    print_lines(console, map(noting_styles, draw(console.width)))
-    if "stand_in" in styles:
-        stderr_console().print("\n‹…› marks a stand-in for a value that was redacted.", style="muted")
+def segments(console: Console, lines: Iterable[Line]) -> Iterator[Segment]:
+    """What Rich prints for `lines`. None ends in a space."""
+    for line in lines:
+        room = len(plain(line))
+        for text, style in line:
+            if text and room > 0:
+                yield Segment(text[:room], console.get_style(style) if style else None)
+                room -= len(text)
+        yield Segment.line()

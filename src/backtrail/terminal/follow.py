@@ -6,9 +6,9 @@ from backtrail.analysis.news import News
 from backtrail.analysis.waterfall import Row
 from backtrail.model import formatting
 from backtrail.model.run import Run
-from backtrail.terminal.console import stdout_console
 from backtrail.terminal.events import event_lines
-from backtrail.terminal.lines import GAP, cut, hanging, joined, paragraphs, print_lines, width_of, wrap
+from backtrail.terminal.lines import GAP, cut, hanging, joined, paragraphs, width_of, wrap
+from backtrail.terminal.page import page_width, print_lines
 from backtrail.terminal.show import closing, name_line, opening, title
 from backtrail.terminal.text import Line, marked
 from backtrail.terminal.transcript import entry_lines
@@ -17,20 +17,20 @@ from backtrail.terminal.waterfall import facts_of
 
 def follow(snapshots: Iterable[Run], view: str) -> None:
     """Print what is new in each snapshot of a run: its rows, or its `transcript` or `events`."""
-    console, news = stdout_console(), News()
+    news = News()
     for index, run in enumerate(snapshots):
-        width = console.width
+        width = page_width()
         if view == "events":
-            print_lines(console, event_lines(run, news.events(run), width))
+            print_lines(event_lines(run, news.events(run), width))
             continue
         if index == 0:
-            print_lines(console, [*(opening if run.input else title)(run, width), []])
+            print_lines([*(opening if run.input else title)(run, width), []])
         if view == "transcript":
-            print_lines(console, entry_lines(news.entries(run), width, number_width=3))
+            print_lines(entry_lines(news.entries(run), width, number_width=3))
         else:
-            print_lines(console, _progress_lines(run, news.rows(run), width))
+            print_lines(_progress_lines(run, news.rows(run), width))
         if run.status != "running":
-            print_lines(console, [[], *paragraphs(wrap(name_line(run), width), closing(run, width))])
+            print_lines([[], *paragraphs(wrap(name_line(run), width), closing(run, width))])
 
 
 def _progress_lines(run: Run, rows: Iterable[Row], width: int) -> Iterator[Line]:

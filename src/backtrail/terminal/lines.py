@@ -1,22 +1,18 @@
 """Lines of styled text, measured in terminal cells: a Chinese character takes two.
 
 Rich lays out each cell of a table as a paragraph, which takes a minute for a run of 50,000 steps.
-Long output is therefore laid out here, and handed to Rich line by line.
+Long output is therefore laid out here, and Rich only colours it.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
-from rich.segment import Segment, Segments
 
 from backtrail.terminal.text import Line
 
 GAP = 2
-_LINES_PER_WRITE = 500
 _ONE_CELL = "\x00-\x7f·…→\u2500-\u259f"
 _NARROW = re.compile(f"[{_ONE_CELL}]+")
 _NARROW_OR_HAN = re.compile(f"[{_ONE_CELL}\u4e00-\u9fff，。、：；！？（）]+")
@@ -134,26 +130,6 @@ def paragraphs(*blocks: Iterable[Line]) -> Iterator[Line]:
             yield line
 
 
-def segments(console: Console, lines: Iterable[Line]) -> Iterator[Segment]:
-    """What Rich prints for `lines`. None ends in a space."""
-    if not console.color_system:
-        yield Segment("".join([_plain(line) + "\n" for line in lines]))
-        return
-    for line in lines:
-        room = len(_plain(line))
-        for text, style in line:
-            if text and room > 0:
-                yield Segment(text[:room], console.get_style(style) if style else None)
-                room -= len(text)
-        yield Segment.line()
-
-
-def _plain(line: Line) -> str:
+def plain(line: Line) -> str:
+    """Without its styles, and with no space at its end."""
     return "".join([text for text, _ in line]).rstrip(" ")
-
-
-def print_lines(console: Console, lines: Iterable[Line]) -> None:
-    """Print as the lines are made, so that a reader such as `head` need not wait for the last."""
-    remaining = iter(lines)
-    while batch := list(islice(remaining, _LINES_PER_WRITE)):
-        console.print(Segments(segments(console, batch)), crop=False)

@@ -1,18 +1,20 @@
 """A table of one line per row, which fits itself to the terminal and is quick with many rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions
-from rich.segment import Segment
-from rich.text import Text
 
 from backtrail.model.formatting import UNKNOWN
-from backtrail.terminal.lines import GAP, cut, fit, segments, width_of
+from backtrail.terminal.lines import GAP, cut, fit, width_of
 from backtrail.terminal.text import Line, harmless
 
-Cell = str | Text | Line
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions
+    from rich.segment import Segment
+    from rich.text import Text
+
+Cell: TypeAlias = "str | Text | Line"
 """A plain string is made harmless but not searched for stand-ins: pass recorded text through `one_line`."""
 
 
@@ -32,7 +34,9 @@ class Listing:
         self._columns = columns
         self._rows = [[_line_of(cell) for cell in row] for row in rows]
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+    def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> Iterator["Segment"]:
+        from backtrail.terminal.console import segments
+
         return segments(console, self.lines(options.max_width))
 
     def lines(self, available: int) -> Iterator[Line]:

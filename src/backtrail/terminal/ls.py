@@ -7,8 +7,7 @@ from backtrail.model import formatting
 from backtrail.model.run import total
 from backtrail.store.base import RunSummary
 from backtrail.terminal.listing import Cell, Column, Listing
-from backtrail.terminal.style import tone
-from backtrail.terminal.text import marked
+from backtrail.terminal.text import marked, tone
 
 _COLUMNS = (
     Column("run"),

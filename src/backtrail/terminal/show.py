@@ -11,8 +11,7 @@ from backtrail.model.formatting import count
 from backtrail.model.run import Run, Score, total
 from backtrail.terminal.lines import joined, labelled, paragraphs, wrap
 from backtrail.terminal.listing import Cell, Column, Listing
-from backtrail.terminal.style import tone
-from backtrail.terminal.text import Line, in_full, marked
+from backtrail.terminal.text import Line, in_full, marked, tone
 from backtrail.terminal.waterfall import Waterfall
 
 _INPUT_LENGTH = 1_200

@@ -8,8 +8,7 @@ from backtrail.model import formatting
 from backtrail.model.formatting import count
 from backtrail.terminal.lines import hanging, joined, labelled, paragraphs, wrap
 from backtrail.terminal.listing import Cell, Column, Listing
-from backtrail.terminal.style import tone
-from backtrail.terminal.text import Line, marked
+from backtrail.terminal.text import Line, marked, tone
 
 _OVERVIEW_ROWS = 10
 _Form = Callable[[float | None], str]

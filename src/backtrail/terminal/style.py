@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 from rich.theme import Theme
 
-from backtrail.terminal.text import user_text
+from backtrail.terminal.text import tone, user_text
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -30,23 +30,6 @@ THEME = Theme(
         "removed": "bold red",
     }
 )
-
-_TONES = {
-    word: tone
-    for tone, words in {
-        "good": "ok healthy faithful passed recovered",
-        "warn": "degraded paused cancelled medium undecided",
-        "bad": "failed crashed error timeout high unhealthy diverged",
-        "llm": "running",
-        "muted": "low",
-    }.items()
-    for word in words.split()
-}
-
-
-def tone(word: str) -> str:
-    """The style of a status, severity, health or verdict."""
-    return _TONES.get(word, "")
 
 
 def status(word: str) -> Text:

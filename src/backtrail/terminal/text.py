@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from rich.text import Text
 
 from backtrail.jsontext import dumps
 from backtrail.model.formatting import excerpt
 from backtrail.redact import find_stand_ins
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from backtrail.analysis.diff.words import Piece
 
 Line = list[tuple[str, str]]
@@ -23,6 +24,24 @@ _CHANGE_MARKS = {"same": ("", ""), "removed": ("[-", "-]"), "added": ("{+", "+}"
 # Control characters but tab and newline, line separators, overrides of direction, and lone surrogates.
 _HARMFUL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTROL_PICTURES = 0x2400
+
+
+_TONES = {
+    word: tone
+    for tone, words in {
+        "good": "ok healthy faithful passed recovered",
+        "warn": "degraded paused cancelled medium undecided",
+        "bad": "failed crashed error timeout high unhealthy diverged",
+        "llm": "running",
+        "muted": "low",
+    }.items()
+    for word in words.split()
+}
+
+
+def tone(word: str) -> str:
+    """The style of a status, severity, health or verdict."""
+    return _TONES.get(word, "")
 
 
 def harmless(text: str) -> str:
@@ -53,18 +72,16 @@ def in_full(value: Any) -> str:
     return msgspec.json.format(encoded, indent=2 if len(encoded) > 64 else 0).decode()
 
 
-def user_text(text: str, style: str = "") -> Text:
+def user_text(text: str, style: str = "") -> "Text":
     """`marked`, for Rich's own renderables."""
+    from rich.text import Text
+
     return Text.assemble(*marked(text), style=style)
 
 
-def one_line(value: Any, length: int = 200, style: str = "") -> Text:
+def one_line(value: Any, length: int = 200, style: str = "") -> "Text":
     """Any value on one line of about `length` characters at most."""
     return user_text(excerpt(value, length), style)
-
-
-def whole(value: Any, style: str = "") -> Text:
-    return user_text(in_full(value), style)
 
 
 def changed_words(pieces: Iterable["Piece"]) -> Line:

@@ -8,8 +8,7 @@ from backtrail.analysis.waterfall import Row, shown_status
 from backtrail.model import formatting
 from backtrail.model.run import Run, Step
 from backtrail.terminal.lines import GAP, cut, fit, joined, width_of, wrap
-from backtrail.terminal.style import tone
-from backtrail.terminal.text import Line, marked
+from backtrail.terminal.text import Line, marked, tone
 
 _SPACE = (" " * GAP, "")
 _TIME_WIDTH = len("59m 59s")

@@ -12,8 +12,7 @@ from backtrail.model.formatting import excerpt, short_id
 from backtrail.model.run import Run
 from backtrail.terminal.lines import hanging, joined, paragraphs, wrap
 from backtrail.terminal.show import name_line
-from backtrail.terminal.style import tone
-from backtrail.terminal.text import Line, marked
+from backtrail.terminal.text import Line, marked, tone
 
 if TYPE_CHECKING:
     from backtrail.judge import Opinion

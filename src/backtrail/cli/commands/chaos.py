@@ -9,7 +9,7 @@ from backtrail.cli.common import open_workspace, run_argument
 from backtrail.cli.rerunning import RerunCommand, RerunOptions, load_runs, rerun_options
 from backtrail.replay.chaos import DEFAULT_FAULTS, plan_trials, run_trials
 from backtrail.terminal.chaos import chaos_lines
-from backtrail.terminal.console import print_page
+from backtrail.terminal.page import print_page
 from backtrail.terminal.progress import progress
 
 

@@ -31,8 +31,8 @@ def _print_turns(run: Run, settings: Settings, *, as_json: bool) -> None:
     if as_json:
         print_json({"id": run.id, "turns": turns})
         return
-    from backtrail.terminal.console import print_page
     from backtrail.terminal.context import context_lines
+    from backtrail.terminal.page import print_page
 
     print_page(lambda width: context_lines(run, turns, width))
 
@@ -44,7 +44,7 @@ def _print_diff(run: Run, first: int, second: int, *, as_json: bool) -> None:
     if as_json:
         print_json({"id": run.id, "diff": diff})
         return
-    from backtrail.terminal.console import print_page
     from backtrail.terminal.context import request_diff_lines
+    from backtrail.terminal.page import print_page
 
     print_page(lambda width: request_diff_lines(run, diff, width))

@@ -55,8 +55,8 @@ def _compare_runs(workspace: "Workspace", a: Run, b: Run, everything: bool, as_j
     if as_json:
         print_json(diff)
         return
-    from backtrail.terminal.console import print_page
     from backtrail.terminal.diff import diff_lines
+    from backtrail.terminal.page import print_page
 
     print_page(lambda width: diff_lines(a, b, diff, width, everything=everything))
 
@@ -73,7 +73,7 @@ def _compare_groups(names: dict[str, str], a: list[RunSummary], b: list[RunSumma
     if as_json:
         print_json(names | msgspec.structs.asdict(diff))
         return
-    from backtrail.terminal.console import print_page
     from backtrail.terminal.diff_groups import group_lines
+    from backtrail.terminal.page import print_page
 
     print_page(lambda width: group_lines(names["a"], names["b"], diff, width))

@@ -22,8 +22,8 @@ def command(query: RunQuery, as_json: bool) -> None:
         for summary in shown:
             print_json(summary_view(summary))
     elif shown:
-        from backtrail.terminal.console import print_page
         from backtrail.terminal.ls import run_listing
+        from backtrail.terminal.page import print_page
 
         print_page(run_listing(shown).lines)
         if found != shown:

@@ -17,8 +17,8 @@ def command(
     refs: tuple[str, ...], sessions: tuple[str, ...], users: tuple[str, ...], dry_run: bool, yes: bool
 ) -> None:
     """Erase runs for good, with the forks, replays and trials made from them."""
-    from backtrail.terminal.console import print_page
     from backtrail.terminal.ls import run_listing
+    from backtrail.terminal.page import print_page
     from backtrail.workspace import erasure
 
     if not (refs or sessions or users):

@@ -22,7 +22,7 @@ def command(text: tuple[str, ...], query: RunQuery, as_json: bool) -> None:
         for hit in hits:
             print_json(summary_view(hit.run) | {"snippets": hit.snippets})
     elif hits:
-        from backtrail.terminal.console import print_page
+        from backtrail.terminal.page import print_page
         from backtrail.terminal.search import hits_page
 
         print_page(lambda width: hits_page(hits, width))

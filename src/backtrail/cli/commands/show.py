@@ -70,7 +70,7 @@ def _print_objects(objects: Iterable[Any]) -> None:
 
 
 def _print(run: Run, view: View) -> None:
-    from backtrail.terminal.console import print_page
+    from backtrail.terminal.page import print_page
 
     print_page(lambda width: _lines(run, view, width))
 

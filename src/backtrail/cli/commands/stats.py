@@ -43,7 +43,7 @@ def command(query: RunQuery, by: Grouping | None, slos: tuple[str, ...], as_json
         del figures["run_groups"]
         print_json(overall | calls | figures)
     elif stats.overall.runs:
-        from backtrail.terminal.console import print_page
+        from backtrail.terminal.page import print_page
         from backtrail.terminal.stats import stats_page
 
         print_page(lambda width: stats_page(stats, by, width))

@@ -60,7 +60,7 @@ def _print(ref: str, run: Run, diagnosis: Diagnosis, opinion: "Opinion | None", 
         }
         print_json(view | {"judge": opinion} if opinion else view)
         return
-    from backtrail.terminal.console import print_page
+    from backtrail.terminal.page import print_page
     from backtrail.terminal.why import why_lines
 
     print_page(lambda width: why_lines(run, diagnosis, width, opinion=opinion, ref=ref))
