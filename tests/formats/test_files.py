@@ -204,3 +204,9 @@ def test_a_trajectory_that_repeats_itself_takes_space_by_its_length(read):
         return sum(len(event.body) for event in run.events)
 
     assert size(200) < 2.1 * size(100)
+
+
+def test_a_role_is_read_as_people_type_it_and_a_strange_one_is_kept_as_a_name(read):
+    [run] = read([{"role": role, "content": role} for role in ("用户", "助手", "critic", "Ａssistant:")])
+    assert [line.message.role for line in run.transcript] == ["user", "assistant"] * 2
+    assert run.transcript[2].message.name == "critic"

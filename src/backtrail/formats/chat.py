@@ -74,7 +74,11 @@ def _on_the_wire(item: Json) -> list[Message]:
     blocks = item["content"] if isinstance(item.get("content"), list) else ()
     theirs = any(isinstance(block, dict) and block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
     protocol = PROTOCOLS["anthropic.messages" if theirs else "openai.chat"]
-    return protocol.read_messages("messages", item | {"role": role_named(item["role"])})
+    role = role_named(item["role"])
+    # A role that no protocol has is someone's name.
+    return protocol.read_messages(
+        "messages", item | {"role": role} if role else {"name": item["role"]} | item
+    )
 
 
 def _typed(message: Message, *, failed: bool) -> Message:

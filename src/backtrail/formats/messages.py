@@ -7,6 +7,7 @@ functions go by keys alone. What they do not recognise becomes text.
 
 from collections.abc import Iterator
 from typing import Any
+from unicodedata import normalize
 
 from backtrail.formats.builder import Json
 from backtrail.formats.limits import embedded
@@ -14,10 +15,12 @@ from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Role, ToolCall, ToolSchema
 
 _ROLES: dict[str, Role] = {
-    **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
-    **dict.fromkeys(("user", "human", "humanmessage"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "agent", "bot", "aimessage", "aimessagechunk"), "assistant"),
-    **dict.fromkeys(("tool", "function", "toolmessage", "tool-response"), "tool"),
+    **dict.fromkeys(("system", "developer", "systemmessage", "系统", "系統"), "system"),
+    **dict.fromkeys(("user", "human", "humanmessage", "用户", "用戶"), "user"),
+    **dict.fromkeys(
+        ("assistant", "ai", "model", "agent", "bot", "aimessage", "aimessagechunk", "助手"), "assistant"
+    ),
+    **dict.fromkeys(("tool", "function", "toolmessage", "tool-response", "工具"), "tool"),
 }
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "tool-return"}
@@ -43,7 +46,7 @@ def read_messages(value: Any, role: Role) -> list[Message]:
 
 
 def role_named(word: str) -> Role | None:
-    return _ROLES.get(word.strip().lower())
+    return _ROLES.get(word) or _ROLES.get(normalize("NFKC", word).strip().rstrip(".:").lower())
 
 
 def is_item(value: Json) -> bool:

@@ -22,8 +22,9 @@ from backtrail.model.run import Run, Score, Span, Step
 from backtrail.settings import Settings
 from backtrail.store.segments import ANNOTATIONS
 
-CHUNK = 40
-"""Rows and messages go to the browser this many at a time: a screenful, laid out within one frame."""
+CHUNK = 12
+"""Rows and messages go to the browser this many at a time, which it lays out and paints within a frame."""
+_CHUNKS_ON_SCREEN = 3
 RUN_ROW = "run"
 
 
@@ -128,6 +129,11 @@ class OpenedRun:
     @property
     def chunks(self) -> range:
         return chunks_of(self.rows)
+
+    def chunks_around(self, row: int | None) -> range:
+        """Those that a page comes with."""
+        first = max((row or 0) // CHUNK - 1, 0)
+        return self.chunks[first : first + _CHUNKS_ON_SCREEN]
 
     def status(self, row: Row) -> str:
         return shown_status(self.run, row.status, inferred="inferred" in row.marks)

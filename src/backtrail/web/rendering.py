@@ -3,14 +3,15 @@
 import re
 import shlex
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.utils import LRUCache
 
 from backtrail.analysis.diagnosis.evidence import Quotes
 from backtrail.analysis.waterfall import detail_of, error_line, marks_of
-from backtrail.jsontext import as_text
+from backtrail.jsontext import as_text, dumps
 from backtrail.model import formatting
 from backtrail.model.run import total
 from backtrail.web import assets, charts, experiments, links, markup, panes
@@ -18,6 +19,7 @@ from backtrail.web.languages import LANGUAGES, Words
 from backtrail.web.opened import CHUNK
 
 UNKNOWN = "–"
+_REMEMBERED_PARTS = 500
 _TONES = {
     "good": "ok healthy recovered resilient passed found added improvement",
     "warn": "degraded paused cancelled stopped medium undecided changed moved",
@@ -96,11 +98,19 @@ def environment(language: str, exported: bool) -> Environment:
         "change_of": experiments.change_of,
         "commands": panes.commands,
         "shell": lambda *words: shlex.join(words),
+        "remembered": partial(_remembered, LRUCache(_REMEMBERED_PARTS)),
         "Quotes": Quotes,
         "NO_QUOTES": Quotes(),
         "CHUNK": CHUNK,
     }
     return jinja
+
+
+def _remembered(parts: LRUCache, *inputs: Any, caller: Callable[[], str]) -> str:
+    """A call block that is rendered again only once its `inputs` change. An open list asks every 2 s."""
+    if (part := parts.get(key := dumps(inputs))) is None:
+        part = parts[key] = caller()
+    return cast(str, part)
 
 
 def _or_dash(form: Callable[[Any], str]) -> Callable[[Any], str]:

@@ -1,6 +1,7 @@
 // The waterfall keeps only the rows near the screen, and zooms by two CSS variables.
 
 const ROW_HEIGHT = 26;
+const ROWS_AHEAD = 24;
 const SHORTEST_SPAN_MS = 0.05;
 
 class Waterfall {
@@ -27,7 +28,7 @@ class Waterfall {
     this.ruler.addEventListener("dblclick", () => this.zoom("all"));
   }
 
-  /** Take the size and the first chunk from a page's `#rows`. Rows on the screen stay until they are replaced. */
+  /** Take the size and the chunks from a page's `#rows`. Rows on the screen stay until they are replaced. */
   reset(rows) {
     const { scrollTop, scrollHeight, clientHeight } = this.scroller;
     const follows = scrollTop > 0 && scrollTop + clientHeight >= scrollHeight - ROW_HEIGHT;
@@ -39,8 +40,9 @@ class Waterfall {
     this.#layOut();
     this.element.style.setProperty("--digits", `${Math.max(38, 16 + 8 * String(this.size).length)}px`);
     this.#chunks.clear();
-    const first = one(".chunk", rows);
-    this.#chunks.set(Number(first.dataset.chunk), this.#place(Number(first.dataset.chunk), [...first.children]));
+    for (const { dataset, children } of all(".chunk", rows)) {
+      this.#chunks.set(Number(dataset.chunk), this.#place(Number(dataset.chunk), [...children]));
+    }
     if (follows) this.scroller.scrollTop = this.scroller.scrollHeight;
     this.#show(this.#zoomed);
   }
@@ -51,10 +53,10 @@ class Waterfall {
       const lines = this.#lines.slice(Math.max(scrollTop / ROW_HEIGHT - margin, 0), (scrollTop + clientHeight) / ROW_HEIGHT + margin);
       return new Set(lines.map((index) => Math.floor(index / this.chunkSize)));
     };
-    const near = chunksWithin(2 * this.chunkSize);
+    const near = chunksWithin(2 * ROWS_AHEAD);
     for (const number of this.#chunks.keys()) if (!near.has(number)) this.#chunks.delete(number);
     for (const chunk of [...this.rows.children]) if (!near.has(Number(chunk.dataset.chunk))) chunk.remove();
-    for (const number of chunksWithin(this.chunkSize)) this.#chunk(number);
+    for (const number of chunksWithin(ROWS_AHEAD)) this.#chunk(number);
   }
 
   /** Hide or show the rows inside one. By default, whichever it does not do now. */
