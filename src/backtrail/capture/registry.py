@@ -37,6 +37,7 @@ INTEGRATIONS = [
     Integration("smolagents", "smolagents"),
     Integration("litellm.rust_bridge.runtime", "litellm"),
     Integration("anthropic.lib.tools._beta_runner", "anthropic"),
+    Integration("anthropic.lib.tools._beta_session_runner", "anthropic"),
     Integration("google.genai._extra_utils", "google_genai"),
     Integration("mcp.client.session", "mcp"),
     Integration("tenacity", "tenacity", holds_back=False),

@@ -34,6 +34,8 @@ class WireResponse(msgspec.Struct, omit_defaults=True):
     streamed: bool = False
     binary: bool = False
     """The body is not UTF-8, and its one frame holds base64."""
+    latin1: bool = False
+    """The body is text but not UTF-8. Its frames hold one character per byte, so that it can be redacted."""
     broken_by: Any = None
     """The encoded exception that ended the body early."""
 
