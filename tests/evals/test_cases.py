@@ -1,7 +1,15 @@
+import csv
+import io
+import random
+import time
+import tracemalloc
+from contextlib import suppress
+
 import pytest
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.cases import read_cases
+from backtrail.evals.checks import Rules, checks_of
 from backtrail.evals.matching import equals, holds
 
 BILLION_LAUGHS = "k0: &k0 [ha]\n" + "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(40))
@@ -61,11 +69,74 @@ def test_a_case_with_a_list_of_its_own_is_one_case(read):
     assert case.input == "translate"
 
 
-def test_a_file_that_is_too_large_is_not_read(tmp_path):
-    with (tmp_path / "a.csv").open("wb") as file:
-        file.truncate(256 * 2**20 + 1)
-    with pytest.raises(BacktrailError, match="larger than 256 MB"):
-        read_cases(tmp_path / "a.csv")
+@pytest.mark.parametrize(
+    ("name", "text", "size", "said"),
+    [
+        ("a.csv", "input", 256 * 2**20 + 1, "larger than 256 MB"),
+        ("a.csv", "title\n" * 50 + "input\na", None, "no header row"),
+        ("a.jsonl", '{"input": ' + "[" * 100_000, None, "nested too deeply"),
+        ("a.yaml", "- " * 5000 + "a", None, "nested too deeply"),
+        ("a.yaml", BILLION_LAUGHS, None, "more than 5,000,000 values"),
+    ],
+    ids=["size", "header", "JSON depth", "YAML depth", "aliases"],
+)
+def test_past_a_limit_a_file_is_refused_cheaply(tmp_path, name, text, size, said):
+    with (tmp_path / name).open("wb") as file:
+        file.write(text.encode())
+        file.truncate(size)
+    started = time.process_time()
+    tracemalloc.start()
+    try:
+        with pytest.raises(BacktrailError, match=said):
+            read_cases(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert time.process_time() - started < 30
+
+
+SCRAPS = (
+    *"[]{},:;\"'\\\n\r\t -#&*!|>?%\0\ufeff，输",
+    "\\ud800",
+    "1e999",
+    "null",
+    "<<: ",
+    "!!set ",
+    "!!binary ",
+    "---\n",
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.csv",
+            'id,input,expected,tags,max_steps,schema,tolerance\n1,"a, b",7,[x],3,{},1%\n2,{},8,y,4,,\n',
+        ),
+        ("a.json", '{"cases": [{"input": {"a": [1.5]}, "expected": "7", "regex": "a{2}", "max_cost": 1}]}'),
+        ("a.yaml", "cases:\n- &a\n  input: {a: [1]}\n  tags: [x]\n  expected: 7\n- <<: *a\n  id: 2\n"),
+    ],
+    ids=["csv", "json", "yaml"],
+)
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(read, name, text):
+    draw, readable = random.Random(1), 0
+    for _ in range(200):
+        damaged = text
+        for _ in range(draw.randint(1, 3)):
+            at = draw.randrange(len(damaged))
+            damaged = damaged[:at] + draw.choice(SCRAPS) + damaged[at + draw.randint(0, 2) :]
+        with suppress(BacktrailError):
+            readable += bool([checks_of(case, Rules(), {}) for case in read(name, damaged)])
+    assert 0 < readable < 200
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_any_text_survives_a_spreadsheets_quoting(read, separator):
+    draw = random.Random(2)
+    rows = [["".join(["a", *draw.choices(',;|，\t\n "输', k=6), "z"]) for _ in "12"] for _ in range(100)]
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows([["input", "expected"], *rows])
+    assert [[case.input, case.expected] for case in read("a.csv", file.getvalue())] == rows
 
 
 def test_yaml_keeps_what_was_typed(read):
@@ -92,11 +163,9 @@ def test_yaml_keeps_what_was_typed(read):
         ("a.yaml", "- input: a\n- input: {{question}}\n", "line 2: not valid YAML: a key is not text"),
         ("a.yaml", "- input: a\n- input: \x00\n", "line 2: not valid YAML"),
         ("a.yaml", "- input: !!int many\n", "does not fit its tag"),
-        ("a.yaml", "- input: " + "[" * 1000, "nested too deeply"),
-        ("a.yaml", BILLION_LAUGHS, "more than 5,000,000 values"),
+        ("a.yaml", "- input: !!set [1]\n", "does not fit its tag"),
         ("a.jsonl", '{"input": 1}\n\n{"input": oops}\n', "line 3: not valid JSON"),
         ("a.jsonl", '{"input": 1, "input": 2}', "input is given twice"),
-        ("a.jsonl", '{"input": ' + "[" * 100_000, "nested too deeply"),
         ("a.json", '{"cases": [\n{"input": 1},\n{"expected": 1}]}', "line 3: the case has no `input`"),
         ("a.json", '[{"input": 1},', "never closed"),
         ("a.yaml", "- input: a\n- input: b\n  input: c\n", "line 3: not valid YAML: input is given twice"),

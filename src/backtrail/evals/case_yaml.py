@@ -68,7 +68,7 @@ def documents(text: str) -> Iterator[tuple[int, Any, _Lines]]:
         raise InvalidYaml(text.count("\n", 0, error.position) + 1, error.reason) from None
     except RecursionError:
         raise InvalidYaml(line, "the value is nested too deeply") from None
-    except (LookupError, ValueError, AttributeError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InvalidYaml(line, f"a value does not fit its tag ({error})") from None
 
 
