@@ -37,6 +37,8 @@ class Echoes:
 
     def scan(self, data: bytes, named: Sequence[Hit] = ()) -> list[Hit]:
         """The places of each value that `data` holds more often than `named` accounts for."""
+        if not self.needles:
+            return []
         counts = Counter(hit.value for hit in named)
         quoted = [value for value, needle in self.needles.items() if data.count(needle) > counts[value]]
         return [hit for value in quoted if self._hides(value) for hit in _scanner_of(value).scan(data)]
