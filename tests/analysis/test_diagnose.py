@@ -79,6 +79,17 @@ def test_a_cost_budget_that_could_not_be_counted_says_so():
     assert "has no price" in only(diagnosed(story.end("failed").run()), "budget_exceeded").summary
 
 
+def test_a_failed_check_opens_the_story():
+    story = Story().say("user", "2 + 2?").model("2").end()
+    story.emit("score", attrs={"name": "toxic", "value": False})
+    assert diagnosed(story.run()).health == "healthy"
+    story.emit("score", attrs={"name": "passed", "value": False, "comment": "wrong_answer"})
+    story.emit("score", attrs={"name": "check.contains", "value": False, "comment": "Expected 4"})
+    diagnosis = diagnosed(story.run())
+    assert diagnosis.story.startswith("The run failed its check “contains”: “Expected 4”.")
+    assert (kinds(diagnosis), diagnosis.suspects[0].step) == ({"failed_check": "high"}, 1)
+
+
 def test_a_bisect_outranks_the_rules():
     story = trip()
     story.emit("bisect.result", attrs={"verdict": "found", "step": 2})
@@ -118,6 +129,13 @@ def test_work_that_a_director_had_to_ask_for_again_is_the_first_suspect():
 def test_many_faults_give_few_findings():
     turns = [call(f"tool_{n}", {}, "Error: no") for n in range(500)]
     assert len(why(user("Go"), *turns).findings) == 5
+
+
+def test_tracing_stops_at_its_stated_limit():
+    answers = [
+        why(user("Sum?"), call("read", {}, "4 " * size), say("It is $128,437.")) for size in (9, 10**6)
+    ]
+    assert [diagnosis.health for diagnosis in answers] == ["unhealthy", "healthy"]
 
 
 def test_every_kind_is_in_the_manual():

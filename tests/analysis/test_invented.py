@@ -122,6 +122,12 @@ def test_arithmetic_rounding_and_other_spellings_are_allowed_for(answer):
     assert why(user("Revenue?"), SALES, say(answer)).findings == []
 
 
+def test_a_price_per_unit_is_traced_and_working_may_follow_its_figure():
+    plans = user("Plans for 4?") + call("get_plans", {}, {"seat": 53, "setup": 19})
+    assert "invented_value" in kinds(why(plans, say("It is $87.45/month.")))
+    assert "no working" not in why(plans, say("It is $212 ($53 × 4).")).suspects[0].reason
+
+
 def test_the_digits_of_an_id_are_no_source_for_an_amount():
     looked = user("Which flight?") + call("get_flight", {}, "BA253, at USD170")
     assert why(looked, say("Flight 253 costs $170.")).findings == []

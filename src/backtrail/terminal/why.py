@@ -52,7 +52,11 @@ def _place(run: Run, number: int | None, message_index: int | None) -> Line:
 def _suspects(run: Run, diagnosis: Diagnosis, width: int) -> Iterator[Line]:
     summaries = {found.summary: found.kind for found in diagnosis.findings}
     if diagnosis.suspects:
-        aside = "" if has_fault(run, diagnosis) else "  " + say("if the answer is wrong, start here")
+        aside = (
+            ""
+            if has_fault(run, diagnosis) or diagnosis.health == "unhealthy"
+            else "  " + say("if the answer is wrong, start here")
+        )
         yield [(say("Suspects"), "heading"), (aside, "muted")]
     for rank, suspect in enumerate(diagnosis.suspects, 1):
         place = _place(run, suspect.step, suspect.message_index)

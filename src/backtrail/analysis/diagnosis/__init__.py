@@ -51,7 +51,9 @@ def _diagnose(run: Run, settings: Settings, usual: Usual | None) -> Diagnosis:
 def has_fault(run: Run, diagnosis: Diagnosis) -> bool:
     """Without one, the suspects are only leads."""
     proved = any(note.type == "bisect.result" and note.attrs.get("step") for note in run.notes)
-    return proved or any(finding.kind not in LENGTH_KINDS for finding in diagnosis.findings)
+    return proved or any(
+        finding.kind not in {*LENGTH_KINDS, "failed_check"} for finding in diagnosis.findings
+    )
 
 
 def _run_custom(name: str, run: Run) -> list[Finding]:

@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"\d[\d,.]*", re.ASCII)
 _FIGURE = re.compile(
     r"""(?<![\w.,:/#@-])(?P<currency>[$¥￥€£]\ ?)?(?P<digits>\d{1,3}(?:,\d{3})+|\d+)(?:\.(?P<decimals>\d+))?
     (?:\ ?(?P<scale>[千万萬亿億]|(?:[kKMB]|thousand|million|billion)\b))?
-    (?P<unit>\ ?(?:[%％元块塊]|美元|USD|EUR|RMB|CNY|dollars))?(?![\w:/]|[.,-]\d)""",
+    (?P<unit>\ ?(?:[%％元块塊]|美元|USD|EUR|RMB|CNY|dollars))?(?!\w|[.,:/-]\d)""",
     re.ASCII | re.VERBOSE,
 )
 _SCALES = {

@@ -2,6 +2,7 @@
 
 KINDS = {
     "crash": "The run ended with an exception, a bad exit code or a dead process.",
+    "failed_check": "An evaluation scored the run as a failure.",
     "loop": "The same call, or the same round of calls, came back three times with no progress.",
     "turn_limit": "The agent was stopped at its limit of turns.",
     "tool_error": "A tool raised, or its result reports a failure.",
@@ -41,7 +42,7 @@ LENGTH_KINDS = frozenset({"heavy_tokens", "many_turns", "slow_call", "turn_limit
 """Findings that say only that a run was long."""
 FORMAT_KINDS = frozenset({"unknown_tool", "bad_arguments", "malformed_output", "truncated_output"})
 """Output or a call that cannot be parsed or carried out as it is written."""
-ENDING_KINDS = frozenset({"crash", "turn_limit", "budget_exceeded"})
+ENDING_KINDS = frozenset({"crash", "turn_limit", "budget_exceeded", "failed_check"})
 """How a run ended, which is seldom the first thing that went wrong."""
 GAP_KINDS = frozenset({"tool_error", "ignored_error", "dead_end", "empty_result", "cut_result", "fallback"})
 """What leaves a model without facts."""

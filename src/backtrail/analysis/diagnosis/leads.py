@@ -11,6 +11,7 @@ from backtrail.analysis.diagnosis.actions import is_write, spelled, target_of
 from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.delegation import delegated_work
 from backtrail.analysis.diagnosis.language import say
+from backtrail.analysis.diagnosis.recovery import purpose_of
 from backtrail.analysis.results import TRACEBACK
 from backtrail.analysis.wording import Phrase, overlap, words_of
 from backtrail.model.findings import Suspect
@@ -82,7 +83,8 @@ def _passed_over_errors(case: Case) -> Iterator[Lead]:
 def _is_retry(later: Step, failed: Step) -> bool:
     targets = [target_of(step) or "" for step in (later, failed)]
     is_alike = targets[0] == targets[1] or overlap(*map(words_of, targets)) > 0
-    return later.name == failed.name and is_alike
+    is_sibling = purpose_of(later.kind, later.name) == purpose_of(failed.kind, failed.name)
+    return is_alike if later.name == failed.name else is_sibling
 
 
 def _doubtful_figures(case: Case) -> Iterator[Lead]:

@@ -31,6 +31,7 @@ _PLACEHOLDER = re.compile(
     r"|your[_-][\w-]*(?:id|key|name|email|number)"
 )
 _LIST_MARKER = re.compile(r"(?m)^[ *#-]{0,8}\d\d?[.)、](?!\d)")
+_TERMS = 3
 _LARGEST_COUNT = 12
 """A smaller `amount` may well be a number of things."""
 _DOUBTFUL = ("possible", "none")
@@ -125,10 +126,14 @@ def _in_words(message: Message, step: int, seen: Seen) -> Iterator[Unsourced]:
                 yield Unsourced(step, "id", hit[1], quote, resembles=seen.nearest_id(hit[1]))
     taken = {position for span in not_figures for position in span}
     workings = 0
-    for figure in figures:
+    for index, figure in enumerate(figures, 1):
         # Among a few numbers, even a small one that is none of them stands out.
         is_worth_tracing = figure.is_telling or (figure.value > 1 and seen.has_few_numbers())
-        support = seen.support_for(figure) if is_worth_tracing and figure.start not in taken else "given"
+        support = (
+            seen.support_for(figure, figures[index : index + _TERMS])
+            if is_worth_tracing and figure.start not in taken
+            else "given"
+        )
         if support in _DOUBTFUL and _is_claim(text, figure.start) and not _is_label(text, figure):
             quote = sentence_at(text, figure.start, figure.start + len(figure.text))
             yield _figure(step, figure, quote, support, seen)._replace(workings=workings)

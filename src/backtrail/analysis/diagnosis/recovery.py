@@ -40,13 +40,13 @@ class _Successes:
         self._tests_passed = False
 
     def add(self, step: Step) -> None:
-        self._targets[_purpose(step.kind, step.name)][step.name].add(target_of(step))
+        self._targets[purpose_of(step.kind, step.name)][step.name].add(target_of(step))
         if step.kind == "tool" and is_shell(step.name):
             self._commands.append(as_text(step.input))
             self._tests_passed |= bool(_TESTS_PASSED.search(as_text(step.output)[-400:]))
 
     def make_up_for(self, step: Step, failure: str) -> bool:
-        tools, target = self._targets[_purpose(step.kind, step.name)], target_of(step)
+        tools, target = self._targets[purpose_of(step.kind, step.name)], target_of(step)
         if step.kind == "llm" or target in tools.get(step.name, ()):
             return bool(tools)
         if is_shell(step.name) and failed_tests(step):
@@ -60,7 +60,7 @@ class _Successes:
 
 
 @lru_cache(maxsize=1024)
-def _purpose(kind: str, name: str) -> str:
+def purpose_of(kind: str, name: str) -> str:
     """Any model can stand in for another, `write_file` for `edit_file`, `find_by_name` for `find_by_id`."""
     if kind == "llm":
         return ""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from string import ascii_lowercase
 from typing import Literal
@@ -93,13 +93,14 @@ class Seen:
     def has_few_numbers(self) -> bool:
         return len(self._numbers) <= _FEW_NUMBERS and len(self.numbers()) <= _FEW_NUMBERS
 
-    def support_for(self, figure: Figure) -> Support:
+    def support_for(self, figure: Figure, following: Sequence[Figure] = ()) -> Support:
+        """`following` are the next few figures, which may be its working: "$200 ($50 × 4)"."""
         if self.is_exhausted or figure.value in self._own or self._was_read(figure.value):
             return "given"
         # "Flight 253" comes from BA253, and "$253" does not.
         if not figure.is_amount and figure.value in self._label_numbers:
             return "given"
-        if self._follows_from_talk(figure):
+        if self._follows_from_talk(figure, following):
             return "derived"
         self._searches += 1
         if any(abs(number - figure.value) <= figure.slack for number in self._numbers):
@@ -123,11 +124,14 @@ class Seen:
     def _recent(self) -> Iterator[str]:
         return (text for text, _ in reversed(self._texts[-_RECENT_TEXTS:]) if len(text) < _LONG_TEXT_CHARS)
 
-    def _follows_from_talk(self, figure: Figure) -> bool:
+    def _follows_from_talk(self, figure: Figure, following: Sequence[Figure]) -> bool:
+        terms = [term for term in following if term.value in self._numbers or not term.is_telling]
+        spoken = [*self._spoken, *(term.value for term in terms)]
         if not figure.is_money:
-            return Operands(self._spoken).give(figure)
-        counts = {value for value in self._spoken if 1 < value <= _SMALL_COUNT and value % 1 == 0}
-        return Operands(self._spoken_money).give_money(figure, counts)
+            return Operands(spoken).give(figure)
+        money = [*self._spoken_money, *(term.value for term in terms if term.is_money)]
+        counts = {value for value in spoken if 1 < value <= _SMALL_COUNT and value % 1 == 0}
+        return Operands(money).give_money(figure, counts)
 
     def _column_totals(self) -> dict[float, None]:
         for text, is_result in self._texts[self._read_for_totals :]:

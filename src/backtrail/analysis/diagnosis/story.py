@@ -62,7 +62,7 @@ def _first_cause(case: Case, suspects: list[Suspect], faults: list[Finding]) -> 
 def _without_cause(case: Case, outcome: str, ending: Finding | None) -> str:
     if ending and ending.kind == "crash" and ending.step:
         outcome = say("{outcome}, at step {step}", outcome=outcome, step=ending.step)
-    if ending and case.run.error:
+    if ending and (case.run.error or ending.kind == "failed_check"):
         outcome = say("{outcome}: “{quote}”", outcome=outcome, quote=excerpt(ending.evidence, 100))
     return say("{outcome}.", outcome=outcome)
 

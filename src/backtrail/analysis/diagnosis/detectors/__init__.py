@@ -9,6 +9,7 @@ from backtrail.analysis.diagnosis.detectors import (
     context_use,
     crash,
     dead_end,
+    failed_check,
     garbled_value,
     ignored_result,
     invented_value,
@@ -48,4 +49,5 @@ DETECTORS: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     context_use.detect,
     crash.detect,
     budgets.detect,
+    failed_check.detect,
 )

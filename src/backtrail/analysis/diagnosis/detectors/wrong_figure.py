@@ -19,7 +19,7 @@ _CONTRADICTS = Phrase(
 )
 _TERM = r"[$¥€£]?\d{1,3}(?:,?\d{3}){0,4}(?:\.\d{1,9})?"
 _LEFT_SIDE = re.compile(
-    rf"(?:^|[:：，\n]\**|[A-Za-z]{{2}} |[是为為得即])\s*({_TERM}(?:(?: ?[+*×] ?| [-−] ){_TERM})+) ?$"
+    rf"(?:^|[:：，|\n]\**|[A-Za-z]{{2}} |[是为為得即])\s*({_TERM}(?:(?: ?[+*×] ?| [-−] ){_TERM})+) ?$"
 )
 _RIGHT_SIDE = re.compile(rf"= ?\**({_TERM})(?!\d|[.,]\d|\s?[-+*×/^%x(=−\\kKM万萬亿億])")
 _MAX_CHECKED_FAILURES = 20
