@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
@@ -366,7 +367,7 @@ def answer(question):
 """
 
 
-def interrupt(project, how):
+def interrupt(project, how="kill"):
     project.write("agent.py", STALLING)
     project.write("prompt.txt", "Be brief.")
     write_cases(project, *({"input": letter, "expected": letter} for letter in "abcd"))
@@ -378,27 +379,29 @@ def interrupt(project, how):
         "cases.jsonl",
         "--agent",
         "agent:answer",
-        "--jobs",
-        "1",
+        "--jobs=1",
     ]
-    calls = project.write("calls", "")
+    # A test run in the background would pass on its own deafness to Ctrl-C.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL) if how == "Ctrl-C" else None
+    calls, env = project.write("calls", ""), project.env | {"STALL": "c"}
     with subprocess.Popen(
-        command,
-        cwd=project.path,
-        env=project.env | {"STALL": "c"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        command, cwd=project.path, env=env, preexec_fn=listen, stdout=subprocess.PIPE
     ) as child:
         while calls.read_text() != "abc" and child.poll() is None:
             time.sleep(0.05)
-        child.send_signal(how)
-        assert child.wait(60) in (130, -how)
+        child.send_signal(signal.SIGINT) if listen else child.kill()
+        # The pipe closes only when the worker has gone too.
+        child.communicate(timeout=60)
+        assert child.returncode == 130 or not listen
     return project.write("calls", "")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="signals")
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize(
+    "how",
+    ["kill", pytest.param("Ctrl-C", marks=pytest.mark.skipif(sys.platform == "win32", reason="signals"))],
+)
 def test_an_interrupted_evaluation_resumes_and_a_finished_one_does_not(project, how):
-    calls = interrupt(project, getattr(signal, how))
+    calls = interrupt(project, how)
     resumed = evaluate(project, "answer", "--jobs", "1")
     assert (calls.read_text(), resumed["passed"], resumed["complete"]) == ("cd", 4, True)
     assert project.json("eval", "--list") == [resumed]
@@ -406,7 +409,6 @@ def test_an_interrupted_evaluation_resumes_and_a_finished_one_does_not(project, 
     assert calls.read_text() == "cdabcd"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="signals")
 @pytest.mark.parametrize(
     ("file", "addition", "flags", "said", "called"),
     [
@@ -417,7 +419,7 @@ def test_an_interrupted_evaluation_resumes_and_a_finished_one_does_not(project, 
     ],
 )
 def test_a_change_after_an_interruption(project, file, addition, flags, said, called):
-    calls = interrupt(project, signal.SIGKILL)
+    calls = interrupt(project)
     project.write(file, (project.path / file).read_text() + addition)
     assert said in project.cli("eval", "cases.jsonl", "--agent", "agent:answer", "--jobs", "1", *flags).stderr
     assert calls.read_text() == called
@@ -500,8 +502,7 @@ def test_a_check_is_timed_and_must_give_a_verdict(project):
     assert "returned a dict" in refused.stderr
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="signals")
 def test_a_resumed_evaluation_is_not_its_own_baseline(project):
-    interrupt(project, signal.SIGKILL)
+    interrupt(project)
     flags = ("--agent", "agent:answer", "--baseline", "last")
     assert "No evaluation" in project.cli("eval", "cases.jsonl", *flags, code=2).stderr

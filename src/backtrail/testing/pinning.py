@@ -22,8 +22,10 @@ from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
 from backtrail.replay.verdict import end_labels
 from backtrail.settings import Settings
+from backtrail.store.base import RunQuery
 from backtrail.testing.pin_source import Call, Code, source_of_test
 from backtrail.testing.recordings import recording_of
+from backtrail.workspace import Workspace
 
 _BASE_URLS = {
     "OPENAI_BASE_URL": r"(?!/v1/(?:chat|responses|embeddings))(.*)/(?:chat/completions|responses|embeddings)",
@@ -58,6 +60,13 @@ def edit_of(run: Run) -> dict[str, Any]:
     fork = run.attrs.get("fork")
     edit = fork.get("edit") if isinstance(fork, dict) else None
     return edit if isinstance(edit, dict) else {}
+
+
+def fixed_fork(workspace: Workspace, run: Run) -> str | None:
+    """The id of a healthy fork of `run` whose fix is in the code."""
+    forks = workspace.summaries(RunQuery(parent_run_id=run.id, origin="fork"))
+    healthy = (fork.id for fork in forks if fork.status == "ok" and fork.health == "healthy")
+    return next((id for id in healthy if not edit_of(workspace.get(id))), None)
 
 
 def _check_change_is_in_the_code(run: Run) -> None:

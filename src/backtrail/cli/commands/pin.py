@@ -56,11 +56,10 @@ def command(ref: str, folder: Path, name: str | None, force: bool, options: Reru
 
 def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
     from backtrail.model.formatting import short_id
-    from backtrail.store.base import RunQuery
     from backtrail.terminal.console import stdout_console
     from backtrail.terminal.style import next_step
     from backtrail.testing.pin_source import has_failed
-    from backtrail.testing.pinning import edit_of
+    from backtrail.testing.pinning import edit_of, fixed_fork
 
     console, ref = stdout_console(), short_id(run.id)
     console.print(f"Pinned run {ref}. The test passes offline, with no key.", style="good")
@@ -85,11 +84,9 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
             "To keep a fix fixed, make it in your code, and pin a fork.",
             style="warn",
         )
-        forks = workspace.summaries(RunQuery(parent_run_id=run.id, origin="fork"))
-        healthy = (fork for fork in forks if fork.status == "ok" and fork.health == "healthy")
-        fixed = next((fork for fork in healthy if not edit_of(workspace.get(fork.id))), None)
+        fixed = fixed_fork(workspace, run)
         commands.append(
-            f"backtrail pin {short_id(fixed.id)}"
+            f"backtrail pin {short_id(fixed)}"
             if fixed
             else f"backtrail fork {ref} --at STEP && backtrail pin last"
         )
