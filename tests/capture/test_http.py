@@ -177,6 +177,19 @@ def test_a_response_that_cannot_be_parsed_is_still_recorded_and_replays(project,
     assert_replays(project, server, recorded)
 
 
+def test_a_response_in_gbk_is_redacted_and_replays(project, server):
+    secret = "sk-proj-" + "Zq7Xw2Vk9Jm4Hp6Rt8Yb3Nc5" * 2
+    page = f"北京 {secret} 晴".encode("gbk")
+    server.script(Response(page, headers={"content-type": "text/html; charset=gbk"}))
+    recorded = project.record(
+        HEAD + "    import httpx2; print(httpx2.get(URL, verify=False).text.split()[::2])"
+    )
+    (frame,) = project.load().io_calls[0].attempts[0].end.read_body()["frames"]
+    assert secret not in frame[1]
+    assert frame[1].encode("latin-1").decode("gbk").startswith("北京")
+    assert_replays(project, server, recorded)
+
+
 def test_a_connection_that_breaks_does_so_again_in_replay(project, server):
     def broken():
         yield from sse(delta("partial"))

@@ -142,7 +142,7 @@ def test_a_protocol_that_is_not_read_gives_its_whole_usage_or_none(path, body, u
     assert plain(path, body).usage == usage
 
 
-@pytest.mark.parametrize("name", ["ollama.chat", "dashscope", "bedrock.converse"])
+@pytest.mark.parametrize("name", ["ollama.chat", "dashscope", "bedrock.converse", "gemini.interactions"])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_reply_that_is_written_reads_back(name, streamed):
     protocol, said = (

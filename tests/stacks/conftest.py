@@ -5,20 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import certifi
 import pytest
 
 from tests.support.protocols import by_path
 
 PROGRAMS = Path(__file__).parent / "programs"
 PRELOADED = str(Path(__file__).parent / "preloaded.py")
-# What every command would import anew, and what the HTTP clients import on their first request.
-WARM = [
-    "backtrail.startup",
-    "backtrail.workspace",
-    "backtrail.replay.child",
-    "genai_prices.data",
-    "rich.console",
-]
 
 
 class Pythons:
@@ -32,6 +25,10 @@ class Pythons:
         self._python.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
         self._python.chmod(0o755)
         self._program = self._process = None
+        # No program needs a certificate, and every client would load all of the system's.
+        self.one_certificate = Path(folder, "one.pem")
+        end = "-----END CERTIFICATE-----\n"
+        self.one_certificate.write_text(certifi.contents().partition(end)[0] + end, encoding="ascii")
 
     def with_imports_of(self, program):
         """The command that stands in for `python`."""
@@ -39,7 +36,7 @@ class Pythons:
             return sys.executable
         if program != self._program:
             self.stop()
-            command = [sys.executable, PRELOADED, "serve", self._address, *WARM, program]
+            command = [sys.executable, PRELOADED, "serve", self._address, program]
             environment = os.environ | {"PYTHONPATH": str(PROGRAMS)}
             self._process = subprocess.Popen(
                 command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -112,6 +109,7 @@ def stack(project, server, pythons):
         "ANTHROPIC_API_KEY": "test-key",
         "GOOGLE_GEMINI_BASE_URL": server.url,
         "GEMINI_API_KEY": "test-key",
+        "SSL_CERT_FILE": str(pythons.one_certificate),
     }
 
     def open_stack(program, *, preloaded=True):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.model_server import Response, Say
+from tests.support.model_server import Response, Say, sse
 from tests.support.protocols import by_path
 
 PARIS = Say(calls=[("weather", {"city": "Paris"})])
@@ -219,6 +219,34 @@ def test_a_loop_with_no_decorator_is_refused_and_replays_with_live_tools(stack, 
     assert program.take_effects() == ["Paris"]
     assert program.cli("replay", "last", "--live-tools").stdout == recorded.stdout
     assert (program.take_effects(), len(server.requests)) == (["Paris"], 3)
+
+
+def test_a_loop_on_geminis_interactions_is_read_and_refused_likewise(stack, project, server):
+    usage = {"total_input_tokens": 20, "total_output_tokens": 2, "total_thought_tokens": 3}
+    call = {"type": "function_call", "id": "c", "name": "weather", "arguments": {"city": "Paris"}}
+    events = sse(
+        {"event_type": "step.start", "index": 0, "step": {"type": "model_output"}},
+        *({"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": t}} for t in "晴天"),
+        {
+            "event_type": "interaction.completed",
+            "interaction": {"id": "2", "status": "completed", "usage": usage},
+        },
+    )
+    server.script(
+        Response({"id": "1", "status": "requires_action", "steps": [call], "usage": usage}), Response(events)
+    )
+    program = stack("on_gemini")
+    assert program.record("interactions").stdout == "晴天\n"
+    run = project.load()
+    assert (run.answer, run.input_tokens, run.output_tokens) == ("晴天", 40, 10)
+    assert [message.role for message in run.steps[-1].prompt.messages] == ["user", "assistant", "tool"]
+    assert "Put @backtrail.tool" in program.cli("replay", "last", code=3).stderr
+    assert program.cli("replay", "last", "--live-tools").stdout == "晴天\n"
+
+
+def test_the_tools_of_an_anthropic_session_are_held_back(stack, server):
+    run = recorded_and_replayed(stack("on_anthropic"), server, "session_tools")
+    assert [step.output for step in run.steps] == ["sunny in Paris"] * 2
 
 
 def test_a_call_that_litellm_sends_from_rust_is_reported_and_never_replayed(stack, server):

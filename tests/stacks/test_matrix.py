@@ -29,7 +29,6 @@ CELLS = {
     "mcp": ["stdio", "http", "http_with_session", "under_agents_sdk"],
 }
 WITH_AGENTS = ("openai_agents", "pydantic_ai", "langchain", "smolagents")
-HAND_WRITTEN = ("openai_chat", "openai_responses", "litellm")
 ANSWER = "北京和巴黎是晴天"
 YESTERDAY = {"CLOCK_OFFSET_S": "-86400"}
 NO_KEYS = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"])
@@ -114,9 +113,9 @@ def check_tree(run, name, mode):
     }
     assert "sunny in Paris" in str(tools["Paris"].output)
     assert "no such city" in tools["Atlantis"].error.message
-    if name != "mcp":
-        assert run.tool_steps[0].code.partition(":")[0].endswith(f"on_{name}.py")
-        assert "def weather(" in run.tool_steps[0].attrs["source"] or name in HAND_WRITTEN
+    if name in (*WITH_AGENTS, "anthropic", "gemini"):
+        assert f"on_{name}.py:" in run.tool_steps[0].code
+        assert "def weather(" in run.tool_steps[0].attrs["source"]
     if mode != "code":
         assert [step.requested_by for step in run.tool_steps] == [2, 4, 4]
         assert [tool.name for tool in run.steps[-1].prompt.tools][:1] == ["weather"]

@@ -18,6 +18,7 @@ from backtrail.providers.protocol import AWS_EVENTS
 _CUT = b"\xff"
 _BACKSLASH, _RETURN = b"\\\r"
 _LINE_TYPES = ("application/x-ndjson", "application/jsonl")
+_TEXT_TYPES = re.compile(r"^text/|json|xml\b|javascript|urlencoded")
 # Escapes of whole characters past ASCII, but for the three that Python takes for line breaks.
 _CODE = rb"(?i:(?!00[0-7]|0085|202[89]|d[89a-f])[0-9a-f]{4}|d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2})"
 _ESCAPES = re.compile(rb"(\\u(?<!\\\\u)%s(?:\\u%s)*)" % (_CODE, _CODE))
@@ -43,15 +44,21 @@ def fill_in(
     )
     is_stream = is_events or content_type.startswith(_LINE_TYPES)
     # A stream that was left early may end in the middle of a character.
-    if (text := body if body.isascii() else _text_of(body, may_be_cut=is_stream)) is None:
+    text = body if body.isascii() else _text_of(body, may_be_cut=is_stream)
+    if text is None and not (is_stream or _TEXT_TYPES.search(content_type)):
         response.frames = [Frame(times_ms[-1], binascii.b2a_base64(body, newline=False).decode())]
         response.binary = True
         return body
+    if text is None:
+        # In another encoding, such as GBK. As base64 it would keep its secrets from the redactor.
+        chunks = [chunk.decode("latin-1").encode() for chunk in chunks]
+        text = body = b"".join(chunks)
+        response.latin1 = True
     if is_stream:
         text, times_ms = _cut(text, b"\n\n" if is_events else b"\n", chunks, times_ms)
     else:
         times_ms = times_ms[-1:]
-    if (from_model or "json" in content_type) and _BACKSLASH in text:
+    if (from_model or "json" in content_type) and _BACKSLASH in text and not response.latin1:
         text = _as_typed(text)
     response.frames = list(map(Frame, times_ms, map(bytes.decode, text.split(_CUT))))
     response.streamed = is_stream
@@ -59,7 +66,7 @@ def fill_in(
 
 
 def _text_of(body: bytes, *, may_be_cut: bool) -> bytes | None:
-    """As much of `body` as is text, or `None` if it is binary."""
+    """As much of `body` as is UTF-8, or `None` if it is something else."""
     try:
         body.decode()
     except UnicodeDecodeError as error:

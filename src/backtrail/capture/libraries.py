@@ -36,7 +36,7 @@ FRAMEWORKS = [
         "google-genai",
         "3.12.0",
         "google.genai._extra_utils",
-        "generateContent, embeddings; automatic function calls",
+        "generateContent, Interactions, embeddings; automatic function calls",
         "the Live API",
     ),
     Library(

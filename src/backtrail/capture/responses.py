@@ -96,7 +96,8 @@ async def served_chunks_async(response: WireResponse) -> AsyncIterator[bytes]:
 
 
 def _frames(response: WireResponse) -> Iterator[bytes]:
-    texts = (frame.text.encode() for frame in response.frames if frame.text)
+    encoding = "latin-1" if response.latin1 else "utf-8"
+    texts = (frame.text.encode(encoding, errors="replace") for frame in response.frames if frame.text)
     if response.streamed and (response.header("content-type") or "").lower().startswith(AWS_EVENTS):
         from backtrail.capture import aws_events
 

@@ -24,13 +24,14 @@ _KNOWN = {
     "bedrock.converse": ("bedrock:Converse", rf"{_ON_BEDROCK}converse(-stream)?"),
     "gemini": ("gemini:Gemini", r":generateContent|:streamGenerateContent"),
     "gemini.embeddings": ("embeddings:GeminiEmbeddings", r":embedContent|:batchEmbedContents"),
+    "gemini.interactions": ("gemini_interactions:GeminiInteractions", r"/interactions"),
     "dashscope": ("dashscope:DashScope", r"/services/aigc/(text|multimodal)-generation/generation"),
     "ollama.chat": ("ollama:OllamaChat", r"/api/chat"),
     "unread": (
         "unread:Unread",
         rf"{_ON_BEDROCK}invoke(-with-response-stream)?"
         r"|/publishers/\w[^/]*/models/(?!count-tokens)[^/]+:(predict|rawPredict|streamRawPredict)"
-        r"|/completions|/responses/compact|/images/generations|/interactions|/rerank"
+        r"|/completions|/responses/compact|/images/generations|/rerank"
         r"|/api/(generate|embed|embeddings)|/embeddings/(multimodal|text-embedding/text-embedding)",
     ),
     "function": ("function:Function", None),

@@ -39,5 +39,11 @@ async def async_streamed(*task):
     return await asynchronous(*task, stream=True)
 
 
+async def session_tools():
+    from anthropic.lib.tools._beta_session_runner import run_runnable_tool
+
+    return [await run_runnable_tool(tool, {"city": "Paris"}) for tool in (weather, async_weather)]
+
+
 if __name__ == "__main__":
-    scenario.main([plain, streamed, asynchronous, async_streamed])
+    scenario.main([plain, streamed, asynchronous, async_streamed], [session_tools])

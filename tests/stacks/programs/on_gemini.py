@@ -35,5 +35,20 @@ async def async_streamed(system, question):
         )
 
 
+def interactions():
+    client = genai.Client()
+    asked = {
+        "model": "gemini-2.5-flash",
+        "tools": [{"type": "function", "name": "weather", "description": "?"}],
+    }
+    first = client.interactions.create(input="Paris?", **asked)
+    call = first.steps[-1]
+    result = {"type": "function_result", "call_id": call.id, "result": weather(**call.arguments)}
+    events = client.interactions.create(
+        input=[result], previous_interaction_id=first.id, stream=True, **asked
+    )
+    return "".join(event.delta.text for event in events if event.event_type == "step.delta")
+
+
 if __name__ == "__main__":
-    scenario.main([plain, streamed, asynchronous, async_streamed])
+    scenario.main([plain, streamed, asynchronous, async_streamed], [interactions])
