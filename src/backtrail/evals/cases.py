@@ -96,7 +96,7 @@ def holds_cases(source: str) -> bool:
 
     path = Path(source)
     if not os.path.exists(source):
-        if path.suffix and ":" not in source.removeprefix(path.drive):
+        if path.suffix:
             raise BacktrailError(f"There is no file {source}.")
         return False
     if not path.is_file():

@@ -158,10 +158,10 @@ def _cases(workspace: "Workspace", source: str, encoding: str) -> "list[Case]":
     from backtrail.cli.filters import group_query
     from backtrail.evals.cases import cases_of_runs, holds_cases, read_cases
 
+    if not os.path.exists(source) and (query := group_query(source)):
+        return cases_of_runs((workspace.get(run.id) for run in reversed(workspace.summaries(query))), say)
     if holds_cases(source):
         return read_cases(Path(source), encoding)
-    if query := group_query(source):
-        return cases_of_runs((workspace.get(run.id) for run in reversed(workspace.summaries(query))), say)
     return cases_of_runs(workspace.load_all(source), say)
 
 
