@@ -61,7 +61,12 @@ def timer(function: Any, calls: int) -> Callable[[], float]:
 
 
 def added(measure: str, function: Any, calls: int, **timeout: float) -> Row:
-    policies = {"retry": backtrail.Retry(), "breaker": backtrail.Breaker(), "fallback": route, **timeout}
+    policies: dict[str, Any] = {
+        "retry": backtrail.Retry(),
+        "breaker": backtrail.Breaker(),
+        "fallback": route,
+        **timeout,
+    }
     plain, guarded = (
         timer(backtrail.tool(function), calls),
         timer(backtrail.tool(function, **policies), calls),

@@ -47,7 +47,7 @@ ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def run_tests(project, *flags, code=0):
-    plugins = ("-p", "backtrail.pytest_plugin", "-p", "pytest_asyncio.plugin", "-p", "xdist.plugin")
+    plugins = ("-p", "backtrail.pytest_plugin", "-p", "pytest_asyncio.plugin")
     return project.python("-m", "pytest", *plugins, *flags, code=code, env=ALONE).stdout
 
 
@@ -62,7 +62,7 @@ def test_records_only_when_asked_and_then_replays(project):
     recordings = {path: path.read_bytes() for path in project.path.rglob("*.jsonl")}
     assert len({path.name.lower() for path in recordings}) == 4
     assert not any(b"mei.lin" in data for data in recordings.values())
-    assert "4 passed" in run_tests(project, "-n", "2", "--backtrail-record-missing")
+    assert "4 passed" in run_tests(project, "-p", "xdist.plugin", "-n", "2", "--backtrail-record-missing")
     assert performed.read_text() == "...."
     assert not project.home.exists()
 

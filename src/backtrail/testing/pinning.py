@@ -17,10 +17,10 @@ from backtrail.errors import BacktrailError
 from backtrail.model.formatting import short_id
 from backtrail.model.run import Run
 from backtrail.redact import Redactor
+from backtrail.replay.aftermath import end_labels
 from backtrail.replay.plan import REQUEST_FIELDS, Entry, Plan
 from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
-from backtrail.replay.verdict import end_labels
 from backtrail.settings import Settings
 from backtrail.store.base import RunQuery
 from backtrail.testing.pin_source import Call, Code, source_of_test
