@@ -26,6 +26,15 @@ def requests(*histories):
     return story.end().run()
 
 
+def test_an_embedding_between_two_turns_is_no_turn():
+    story = Story().say("user", "Hi").model("Hello")
+    labels = {"name": "embed", "protocol": "openai.embeddings"}
+    story.emit("llm.request", span := story.new_span(), labels, body={"input": "a query"})
+    story.emit("llm.response", span, {}, {"input_tokens": 2})
+    turns = context_of(story.say("user", "More").model("Yes").end().run(), Settings())
+    assert [(turn.step, turn.kept_messages) for turn in turns] == [(1, None), (3, 1)]
+
+
 def test_parts_add_up_to_the_providers_count_and_resent_parts_keep_their_size():
     story = (
         Story().say("system", "Be brief.").say("user", "Read it").model(calls=[("read", {})], usage=(100, 5))

@@ -116,6 +116,17 @@ def test_a_run_s_own_time_and_new_uuids_are_incidental_but_another_date_is_real(
     assert diff(stamped(today), stamped(tomorrow, "2027-05-02T09:00")).first_difference.a == 1
 
 
+@pytest.mark.parametrize("same_records", [True, False])
+def test_choosing_another_record_by_its_uuid_is_real(same_records):
+    def cancelling(orders, choice):
+        return Story().tool("list", {}, orders).tool("cancel", {"id": orders[choice]}, "done")
+
+    ours, theirs = ([str(uuid.uuid4()), str(uuid.uuid4())] for _ in "ab")
+    theirs = ours if same_records else theirs
+    assert diff(cancelling(ours, 0), cancelling(theirs, 0)).first_difference is None
+    assert diff(cancelling(ours, 0), cancelling(theirs, 1)).first_difference.a == 2
+
+
 def test_today_s_date_is_incidental_and_tomorrow_s_is_real():
     def dated(start, days_ahead=0):
         today = time.strftime("Today is %A, %B %d, %Y", time.gmtime(start + 86_400 * days_ahead))

@@ -51,3 +51,14 @@ def test_values_are_compared_field_by_field():
         "stops[0]": "{+z+}",
         "stops[2].city": "[-old-]{+new+} town",
     }
+
+
+def test_what_is_nested_very_deeply_is_compared_as_text():
+    before, after = 1, 2
+    for _ in range(600):
+        before, after = [before], [after]
+    (change,) = diff_values(before, after)
+    assert (change.path, [piece.text for piece in change.words if piece.op != "same"]) == (
+        "[0]" * 32,
+        ["1", "2"],
+    )

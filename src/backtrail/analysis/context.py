@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from backtrail.assemble.conversation import is_conversational
 from backtrail.jsontext import as_text
 from backtrail.model.messages import History, Message, Prompt, ToolSchema
 from backtrail.model.run import Run, Step
@@ -54,7 +55,7 @@ def context_of(run: Run, settings: Settings) -> list[Turn]:
     has_content = run.attrs.get("content", "full") == "full"
     scale, turns = _Scale(), []
     before: _Weighed | None = None
-    for step in run.llm_steps:
+    for step in filter(is_conversational, run.llm_steps):
         prompt = step.prompt if has_content else None
         weights = scale.weigh(prompt) if prompt else Counter()
         if (counted := step.usage.input_tokens) is None and prompt is None:

@@ -39,7 +39,7 @@ def elapsed_ms(run: Run) -> float | None:
 def time_split(run: Run) -> TimeSplit:
     if (whole := elapsed_ms(run)) is None:
         return TimeSplit(total_ms=None, model_ms=None, tool_ms=None, other_ms=None)
-    model, tools, busy = (_busy_ms(run, steps) for steps in (run.llm_steps, run.tool_steps, run.steps))
+    model, tools, busy = (busy_ms(run, steps) for steps in (run.llm_steps, run.tool_steps, run.steps))
     return TimeSplit(
         total_ms=whole,
         model_ms=model,
@@ -59,7 +59,7 @@ def tool_totals(run: Run) -> list[ToolTotal]:
             calls=len(steps),
             retries=retries(steps),
             errors=dict(Counter(error for step in steps for error in _errors(step)).most_common()),
-            total_ms=_busy_ms(run, steps),
+            total_ms=busy_ms(run, steps),
             slowest_ms=max(((end - start) * 1000 for start, end in _periods(run, steps)), default=None),
             cost_usd=total(step.cost_usd for step in steps),
         )
@@ -91,7 +91,7 @@ def _periods(run: Run, steps: Iterable[Step]) -> list[tuple[float, float]]:
     return [(start, max(start, end)) for start, end in ends if start is not None and end is not None]
 
 
-def _busy_ms(run: Run, steps: Sequence[Step]) -> float | None:
+def busy_ms(run: Run, steps: Sequence[Step]) -> float | None:
     """How long at least one of `steps` was running, or `None` if none of them has times."""
     periods = sorted(_periods(run, steps))
     if steps and not periods:

@@ -6,6 +6,7 @@ from backtrail.analysis.diagnosis.case import Case
 from backtrail.analysis.diagnosis.kinds import ENDING_KINDS, LENGTH_KINDS, POLICY_KINDS, WRONG_VALUE_KINDS
 from backtrail.analysis.diagnosis.language import counted, paragraph, say
 from backtrail.analysis.diagnosis.suspects import proved_step
+from backtrail.analysis.timeline import busy_ms
 from backtrail.model.findings import Diagnosis, Finding, Suspect
 from backtrail.model.formatting import cost, duration, excerpt, percent, tokens
 from backtrail.model.run import Step
@@ -142,8 +143,8 @@ def _carried(case: Case, step: Step) -> str:
 def _spending(case: Case, cause: Finding | None) -> str:
     run, parts = case.run, []
     if run.duration_ms:
-        name, busy_ms = _busiest(case)
-        share, whole = min(1, busy_ms / run.duration_ms), duration(run.duration_ms)
+        name, spent_ms = _busiest(case)
+        share, whole = min(1, spent_ms / run.duration_ms), duration(run.duration_ms)
         if share >= _MAIN_SHARE or (share and cause and cause.kind in POLICY_KINDS):
             parts.append(
                 say(
@@ -171,13 +172,9 @@ def _spending(case: Case, cause: Finding | None) -> str:
 
 
 def _busiest(case: Case) -> tuple[str, float]:
-    """The tool that was at work for longest, or "" for the model. Calls that overlap count once."""
-    busy_ms: dict[str, float] = defaultdict(float)
-    until: dict[str, float] = {}
+    """The tool that was at work for longest, or "" for the model."""
+    steps: dict[str, list[Step]] = defaultdict(list)
     for step in case.run.steps:
-        if step.started_at is not None and step.ended_at is not None:
-            name = "" if step.kind == "llm" else step.name
-            start = max(step.started_at, until.get(name, step.started_at))
-            until[name] = max(start, step.ended_at)
-            busy_ms[name] += (until[name] - start) * 1000
-    return max(busy_ms.items(), key=lambda item: item[1], default=("", 0))
+        steps["" if step.kind == "llm" else step.name].append(step)
+    times = ((name, busy_ms(case.run, own) or 0) for name, own in steps.items())
+    return max(times, key=lambda item: item[1], default=("", 0))

@@ -1,10 +1,9 @@
 """How one model request differs from another."""
 
-from typing import Any
-
 import msgspec
 
 from backtrail.analysis.context import shared_prefix
+from backtrail.analysis.diff.steps import tools_by_name
 from backtrail.analysis.diff.words import Change, Piece, blocks, diff_values, diff_words
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text
@@ -35,7 +34,7 @@ def compare_requests(run: Run, first: int, second: int) -> RequestDiff:
         steps=(first, second),
         kept_messages=shared_prefix(before.messages, after.messages),
         params=diff_values(before.params, after.params),
-        tools=diff_values(_tools(before), _tools(after)) or _reordered_tools(before, after),
+        tools=diff_values(tools_by_name(before), tools_by_name(after)) or _reordered_tools(before, after),
         messages=_message_changes(list(before.messages), list(after.messages)),
     )
 
@@ -49,15 +48,9 @@ def _prompt(run: Run, number: int) -> Prompt:
     raise BacktrailError(f"Step {number} is not a model call with a recorded request. {has}")
 
 
-def _tools(prompt: Prompt) -> dict[str, Any]:
-    return {
-        tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in prompt.tools
-    }
-
-
 def _reordered_tools(before: Prompt, after: Prompt) -> list[Change]:
     """Order means nothing to the model, but it breaks the prompt cache."""
-    return diff_values(", ".join(_tools(before)), ", ".join(_tools(after)), "order")
+    return diff_values(", ".join(tools_by_name(before)), ", ".join(tools_by_name(after)), "order")
 
 
 def _message_changes(before: list[Message], after: list[Message]) -> list[MessageChange]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -98,13 +99,13 @@ def diff_runs(a: Run, b: Run, findings: tuple[Sequence[Finding], Sequence[Findin
 
 
 def _step_diffs(a: Run, b: Run) -> Iterator[StepDiff]:
-    comparer, sides, same_so_far = StepComparer(a, b), (_Own(a), _Own(b)), True
+    comparer, volatile, same_so_far = StepComparer(a, b), _Volatile(a, b), True
     for pair in align(a.steps, b.steps):
         step = pair.a or pair.b
         assert step is not None
         changes = comparer.changes(pair.a, pair.b, same_so_far=same_so_far) if pair.a and pair.b else []
         found = StepDiff(
-            state=_state(pair, changes, sides),
+            state=_state(pair, changes, volatile),
             a=pair.a.number if pair.a else None,
             b=pair.b.number if pair.b else None,
             kind=step.kind,
@@ -115,34 +116,55 @@ def _step_diffs(a: Run, b: Run) -> Iterator[StepDiff]:
         yield found
 
 
-class _Own:
-    """What a run made up for itself: a time during the run, and a UUID that it was not given."""
+class _Volatile:
+    """What each of two runs made up for itself: a time during the run, and a fresh UUID."""
 
-    def __init__(self, run: Run) -> None:
-        self._given = set(re.findall(_UUID, str(run.input)))
-        self._period = period_of(run) if run.started_at is not None and run.events else None
+    def __init__(self, a: Run, b: Run) -> None:
+        self._runs = a, b
+        self._periods = [
+            period_of(run) if run.started_at is not None and run.events else None for run in (a, b)
+        ]
+        self._partners: dict[str, str] = {}
 
-    def __contains__(self, token: str) -> bool:
-        if re.fullmatch(_UUID, token):
-            return token not in self._given
-        return self._period is not None and self._period.owns(token)
+    def explains(self, change: Change) -> bool:
+        # Fixed text is at the even places, and what looks volatile at the odd ones.
+        before, after = _VOLATILE.split(change.before), _VOLATILE.split(change.after)
+        return before[::2] == after[::2] and all(map(self._match, before[1::2], after[1::2]))
+
+    def _match(self, was: str, now: str) -> bool:
+        if was == now:
+            return True
+        if not (re.fullmatch(_UUID, was) or re.fullmatch(_UUID, now)):
+            return all(
+                period and period.owns(time) for period, time in zip(self._periods, (was, now), strict=True)
+            )
+        # Choosing another record is a real difference, so a fresh UUID keeps to its first partner.
+        are_fresh = self._lasting_uuids.isdisjoint((was, now))
+        return are_fresh and (self._partners.setdefault(was, now), self._partners.setdefault(now, was)) == (
+            now,
+            was,
+        )
+
+    @cached_property
+    def _lasting_uuids(self) -> set[str]:
+        """Those that a run was given, or that both came upon."""
+        first, second = (
+            _uuids(b"".join(event.body for event in run.events).decode(errors="ignore")) for run in self._runs
+        )
+        return (first & second) | _uuids(str([run.input for run in self._runs]))
 
 
-def _state(pair: Pair, changes: list[Change], sides: tuple[_Own, _Own]) -> State:
+def _uuids(text: str) -> set[str]:
+    return set(re.findall(_UUID, text))
+
+
+def _state(pair: Pair, changes: list[Change], volatile: _Volatile) -> State:
     if not (pair.a and pair.b):
         return "removed" if pair.a else "added"
-    if not all(_is_incidental(change, *sides) for change in changes):
+    # Each change is looked at, since one that is real must not hide the partners in another.
+    if not all(list(map(volatile.explains, changes))):
         return "changed"
     return "moved" if pair.moved else "incidental" if changes else "same"
-
-
-def _is_incidental(change: Change, own_a: _Own, own_b: _Own) -> bool:
-    # Fixed text is at the even places, and what looks volatile at the odd ones.
-    before, after = _VOLATILE.split(change.before), _VOLATILE.split(change.after)
-    return before[::2] == after[::2] and all(
-        was == now or (was in own_a and now in own_b)
-        for was, now in zip(before[1::2], after[1::2], strict=True)
-    )
 
 
 def _outcome(run: Run) -> dict[str, object]:

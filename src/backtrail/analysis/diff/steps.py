@@ -56,7 +56,7 @@ class StepComparer:
         for name in sorted((a.params.keys() | b.params.keys()).difference(_TRANSPORT_PARAMS)):
             yield from self._standing(name, a.params.get(name), b.params.get(name))
         if a.schema_hash != b.schema_hash and self._is_first("tools", a.schema_hash, b.schema_hash):
-            yield from diff_values(_tools(a), _tools(b), "tools")
+            yield from diff_values(tools_by_name(a), tools_by_name(b), "tools")
         before, after = self._added(a), self._added(b)
         # Which of two parallel calls is first to send a shared message is chance.
         if before != after and not _same_messages(a, b):
@@ -149,7 +149,7 @@ def _history(prompt: Prompt) -> list[dict[str, Any]]:
     return [_view(message) for message in prompt.messages if message.role != "system"]
 
 
-def _tools(prompt: Prompt) -> dict[str, Any]:
+def tools_by_name(prompt: Prompt) -> dict[str, Any]:
     return {
         tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in prompt.tools
     }

@@ -14,6 +14,8 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U00
 _WORD = re.compile(rf"\d+(?:[.,]\d+)+|[^\W{_UNSPACED}]+|\s+|.", re.DOTALL)
 _MAX_CELLS = 400_000_000
 """The largest table of comparisons that is filled in one piece: 50 MB of bits."""
+_MAX_DEPTH = 32
+"""What is nested deeper is compared as text."""
 
 Block = tuple[bool, range, range]
 """Whether a stretch of two sequences is equal, and where it lies in each."""
@@ -84,23 +86,25 @@ def abridged(pieces: Sequence[Piece], context: int = 40) -> list[Piece]:
 
 def diff_values(before: Any, after: Any, path: str = "") -> list[Change]:
     """A change for each part of two JSON values that differs. The order of keys is no difference."""
-    return list(_changes(before, after, path))
+    return list(_changes(before, after, path, 0))
 
 
-def _changes(before: Any, after: Any, path: str) -> Iterator[Change]:
+def _changes(before: Any, after: Any, path: str, depth: int) -> Iterator[Change]:
     if canonical(before) == canonical(after):
         return
-    if isinstance(before, dict) and isinstance(after, dict):
+    if depth == _MAX_DEPTH:
+        yield Change(path, diff_words(canonical(before).decode(), canonical(after).decode()))
+    elif isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             inner = f"{path}.{key}" if path else str(key)
             if key in before and key in after:
-                yield from _changes(before[key], after[key], inner)
+                yield from _changes(before[key], after[key], inner, depth + 1)
             elif key in before:
                 yield _whole(inner, "removed", before[key])
             else:
                 yield _whole(inner, "added", after[key])
     elif isinstance(before, list) and isinstance(after, list):
-        yield from _list_changes(before, after, path)
+        yield from _list_changes(before, after, path, depth + 1)
     elif isinstance(before, str) and isinstance(after, str):
         yield Change(path, diff_words(before, after))
     else:
@@ -109,12 +113,12 @@ def _changes(before: Any, after: Any, path: str) -> Iterator[Change]:
         yield Change(path, [Piece("removed", old), Piece("added", new)])
 
 
-def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Change]:
+def _list_changes(before: list[Any], after: list[Any], path: str, depth: int) -> Iterator[Change]:
     for equal, left, right in blocks(list(map(canonical, before)), list(map(canonical, after))):
         if equal:
             continue
         for old, new in zip(left, right, strict=False):
-            yield from _changes(before[old], after[new], f"{path}[{new}]")
+            yield from _changes(before[old], after[new], f"{path}[{new}]", depth)
         yield from (_whole(f"{path}[{old}]", "removed", before[old]) for old in left[len(right) :])
         yield from (_whole(f"{path}[{new}]", "added", after[new]) for new in right[len(left) :])
 
