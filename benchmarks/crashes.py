@@ -1,9 +1,10 @@
 """Kills writers, the shipper and the server at random, and fills their disk. No finished step may vanish.
 
-    python -m benchmarks.crashes [--kills 100] [--seed 1] [--disk FOLDER]
+    python -m benchmarks.crashes [--kills 100] [--seed 1] [--disk FOLDER] [--store URL]
 
 `--disk` is an empty file system of at most 256 MB, which this fills to the last byte. Without it, a limit
-on the size of files stands in for the full disk. Linux only.
+on the size of files stands in for the full disk. `--store` is an empty ClickHouse database, which two servers
+then share: each shipment goes to either. Linux only.
 """
 
 import argparse
@@ -55,12 +56,18 @@ for number in itertools.count():
     job(f"{me}-{number}")
 """
 _SHIPPER = """
-import time
+import random, sys, time
+import httpx2
 from backtrail.errors import BacktrailError
 from backtrail.fleet import shipping
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 
+def balance(client, request, *, send=httpx2.Client.send, **options):
+    request.url = request.url.copy_with(port=int(random.choice(sys.argv[1:])))
+    return send(client, request, **options)
+
+httpx2.Client.send = balance
 shipping._TIDY_EVERY_S = 0
 shipper = shipping.Shipper(Workspace(load_settings()), lambda message: None)
 print("ready", flush=True)
@@ -124,15 +131,16 @@ class _Victim:
         self._at_work.set()
 
 
-def torment(folder: Path, kills: int, seed: int, disk: Path | None = None) -> Tally:
+def torment(folder: Path, kills: int, seed: int, disk: Path | None = None, store: str = "") -> Tally:
     draw, killed = random.Random(seed), Counter[str]()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    hub = {"BACKTRAIL_HOME": str(folder / "hub"), "BACKTRAIL_STORE": ""}
+    with ExitStack() as held:
+        free = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(1 + bool(store))]
+        ports = [str(listener.getsockname()[1]) for listener in free]
+    hubs = [{"BACKTRAIL_HOME": str(folder / port), "BACKTRAIL_STORE": store} for port in ports]
     machine = {
         "BACKTRAIL_HOME": str((disk or folder) / "machine"),
         "BACKTRAIL_STORE": "",
-        "BACKTRAIL_SERVER": f"http://127.0.0.1:{port}",
+        "BACKTRAIL_SERVER": f"http://127.0.0.1:{ports[0]}",
         "BACKTRAIL_SHIP": "1",
         "BACKTRAIL_UPKEEP": "0",
         "BACKTRAIL_KEEP_SHIPPED_HOURS": "0",
@@ -144,12 +152,13 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None) -> Ta
             running.callback((victim := _Victim(role, arguments, env)).kill)
             return victim
 
-        server = start("server", ["-m", "backtrail", "serve", "--port", str(port)], hub)
-        shipper = start("shipper", ["-c", _SHIPPER], machine)
+        serve = ["-m", "backtrail", "serve", "--port"]
+        servers = [start("server", [*serve, port], hub) for port, hub in zip(ports, hubs, strict=True)]
+        shipper = start("shipper", ["-c", _SHIPPER, *ports], machine)
         writers = [start("writer", ["-c", _WRITER], machine) for _ in range(_WRITERS)]
 
         def kill_one() -> None:
-            victim = draw.choice([server, shipper, draw.choice(writers)])
+            victim = draw.choice([draw.choice(servers), shipper, draw.choice(writers)])
             victim.wait_until_at_work()
             time.sleep(draw.uniform(0, 0.4))
             victim.kill()
@@ -165,7 +174,7 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None) -> Ta
             with _filled(disk) if disk else _limited([shipper, *writers]):
                 time.sleep(_FULL_FOR_S)
                 kill_one()
-        for victim in (server, shipper, *writers):
+        for victim in (*servers, shipper, *writers):
             victim.wait_until_at_work()
         for victim in (shipper, *writers):
             victim.kill()
@@ -173,7 +182,7 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None) -> Ta
         python("-c", "import backtrail; backtrail.init(); backtrail.agent(lambda: 0)()", env=machine)
         python("-m", "backtrail", "ship", env=machine)
     finished = {line for writer in writers for line in writer.said if not line.startswith("backtrail:")}
-    return _tally(Settings(home=hub["BACKTRAIL_HOME"]), finished, killed)
+    return _tally(Settings(home=hubs[0]["BACKTRAIL_HOME"], store=store), finished, killed)
 
 
 @contextmanager
@@ -230,6 +239,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--disk", type=Path)
+    parser.add_argument("--store", default="")
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("this needs Linux")
@@ -239,7 +249,7 @@ def main() -> None:
         parser.error("--disk must be an empty file system of at most 256 MB")
     with tempfile.TemporaryDirectory() as folder:
         try:
-            tally = torment(Path(folder), options.kills, options.seed, options.disk)
+            tally = torment(Path(folder), options.kills, options.seed, options.disk, options.store)
         finally:
             if options.disk:
                 shutil.rmtree(options.disk / "machine", ignore_errors=True)

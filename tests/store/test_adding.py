@@ -9,7 +9,7 @@ from backtrail.errors import BacktrailError
 from backtrail.model.events import as_body, encode_events
 from backtrail.store.base import Segment
 from backtrail.store.segments import from_journal
-from backtrail.workspace import RunNotFoundError
+from backtrail.workspace import RunNotFoundError, indexing
 from tests.store.runs import EVERYTHING, Script, add, listed
 
 
@@ -157,3 +157,17 @@ def test_values_that_no_column_holds_hold_up_no_list(workspace):
     overall = workspace.stats(EVERYTHING).overall
 
     assert (overall.runs, overall.input_tokens) == (3, None)
+
+
+def test_upkeep_does_not_read_a_long_open_run_again_at_each_new_event(open_workspace, monkeypatch):
+    monkeypatch.setattr(indexing, "_LONG_RUN_EVENTS", 2)
+    monkeypatch.setattr(indexing, "_REST_PER_EVENT_S", 1000)
+    workspace, long, short = open_workspace(), Script().tool(), Script()
+    add(workspace, long, short)
+    workspace.upkeep()
+
+    add(workspace, long.end(), short.end())
+    workspace.upkeep()
+
+    assert workspace.indexer.pending() == [long.id]
+    assert listed(workspace, status="ok") == [short.id, long.id]

@@ -4,6 +4,8 @@ import socket
 
 import pytest
 
+pytest.importorskip("clickhouse_connect")
+
 from backtrail.errors import BacktrailError
 from backtrail.store.clickhouse.connection import parse_url
 from backtrail.store.clickhouse.schema import MIGRATIONS, Layout

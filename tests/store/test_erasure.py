@@ -3,6 +3,7 @@ import sqlite3
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import zstandard
@@ -22,8 +23,9 @@ SECRET = "xylophonequartz"
 def holders(folder, needle):
     """The files that hold `needle`, as it is or in any zstd frame."""
     names = []
-    for path in folder.rglob("*"):
-        with suppress(FileNotFoundError, IsADirectoryError):
+    # SQLite's shared memory holds only page numbers, and Windows locks it against reading.
+    for path in (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith("-shm")):
+        with suppress(FileNotFoundError):
             data = path.read_bytes()
             if any(needle.encode() in text for text in (data, *_frames(data))):
                 names.append(str(path.relative_to(folder)))
@@ -128,6 +130,21 @@ def test_an_interrupted_erasure_is_finished_by_upkeep(open_workspace, project, m
 
     server.upkeep()
 
+    assert holders(project.home, SECRET) == []
+
+
+def test_without_room_to_rewrite_the_store_an_erasure_says_so_and_waits(open_workspace, project, monkeypatch):
+    workspace = open_workspace()
+    run_id, _ = add(workspace, Script(SECRET).end(), Script(days_ago=40).end())
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+        planned = retention.plan(workspace)
+        for command in (lambda: erase(workspace, run_id), lambda: retention.prune(workspace, planned)):
+            with pytest.raises(BacktrailError, match=r"needs 1 MB of free space.* not wiped"):
+                command()
+        assert listed(workspace) == []
+
+    assert "finished an earlier erasure" in project.cli("rm").stderr
     assert holders(project.home, SECRET) == []
 
 

@@ -87,6 +87,12 @@ def test_the_host_says_whose_price_it_is(priced):
     assert priced("gpt-4o", host="gateway.internal:4000").cost_usd == pytest.approx(listed_price("gpt-4o"))
 
 
+def test_a_model_that_ollama_runs_does_not_have_the_clouds_price(priced):
+    assert priced("deepseek-r1").cost_usd
+    assert priced("deepseek-r1", host="localhost:11434").cost_usd is None
+    assert priced("ollama_chat/deepseek-r1").cost_usd is None
+
+
 def test_a_call_is_priced_at_its_own_time(priced):
     before, after = (priced("o3", at=datetime(2025, month, 1, tzinfo=UTC)).cost_usd for month in (5, 7))
 

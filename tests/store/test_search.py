@@ -90,7 +90,7 @@ def test_typed_addresses_and_numbers_find_their_stand_ins(project):
 
         notes = {"ada@lovelace.org": "电话 13812345678", "bob@builder.org": "phone +1 415 867 5309"}
         for user, note in notes.items():
-            backtrail.agent(name=user[:3], user_id=user)(lambda: contact(f"{user} {note}"))()
+            backtrail.agent(name=user[:3], user_id=user, tags=[user])(lambda: contact(f"{user} {note}"))()
         """,
     )
     project.python("agent.py")
@@ -100,6 +100,7 @@ def test_typed_addresses_and_numbers_find_their_stand_ins(project):
 
     assert names("search", "ada@lovelace.org") == names("search", "电话", "13812345678") == ["ada"]
     assert names("search", "+1 415 867 5309") == names("ls", "--user", "bob@builder.org") == ["bob"]
+    assert names("ls", "--tag", "bob@builder.org") == ["bob"]
     page = project.cli("search", "联系", "ada@lovelace.org").stdout
     assert "step 1 output" in page
     assert "lovelace" not in page

@@ -20,10 +20,11 @@ from backtrail.settings import Price
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_FORMAT = 1
+_FORMAT = 2
 _DAY_S = 86_400
 _MAX_NAME_CHARS = 200
-_PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
+_PROVIDERS = {"openai": "openai", "anthropic": "anthropic", "gemini": "google", "bedrock": "aws"}
+_OLLAMA_PORT = ":11434"
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
@@ -74,9 +75,9 @@ def spellings(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def look_up(home: Path, names: tuple[str, ...], host: str, protocol: str) -> Listing:
+def look_up(home: str, names: tuple[str, ...], host: str, protocol: str) -> Listing:
     """The listing of the first of `names` that has one."""
-    path = home / "prices" / xxh3_64_hexdigest(repr((list_version(), names, host, protocol)).encode())
+    path = Path(home, "prices", xxh3_64_hexdigest(repr((list_version(), names, host, protocol)).encode()))
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=Listing)
     model = _find(names, host, protocol)
@@ -98,6 +99,9 @@ def listing_of(model: "ModelInfo") -> Listing:
 
 
 def _find(names: tuple[str, ...], host: str, protocol: str) -> "ModelInfo | None":
+    # A model that Ollama runs may have the name of one that is sold, but neither its price nor its window.
+    if host.endswith(_OLLAMA_PORT) or any(text.lower().startswith("ollama") for text in (protocol, *names)):
+        return None
     from genai_prices.data_snapshot import get_snapshot
 
     snapshot = get_snapshot()

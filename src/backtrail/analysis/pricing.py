@@ -56,7 +56,7 @@ def _price_step(step: Step, settings: Settings) -> None:
     price, window = _configured(settings.prices, names), _configured(settings.context_windows, names)
     if price is None or window is None:
         host, protocol = str(step.attrs.get("host", "")), str(step.attrs.get("protocol", ""))
-        listing = look_up(settings.home_path, names, host, protocol)
+        listing = look_up(settings.home, names, host, protocol)
         window = window or listing.context_window
     if window:
         step.attrs["context_window"] = window

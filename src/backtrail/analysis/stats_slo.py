@@ -21,18 +21,17 @@ _SPREADS: dict[str, tuple[str, Unit]] = {
 }
 _RATES = ("success", "errors", "unhealthy", "tool_errors", "turn_limit")
 _SYNONYMS = {"latency": "duration", "avg": "mean", "median": "p50", "error": "errors", "rate": "", "usd": ""}
+_SUFFIX_SYNONYMS = {
+    "sec": "s",
+    "seconds": "s",
+    "秒": "s",
+    "毫秒": "ms",
+    "m": "min",
+    "分钟": "min",
+    "美元": "usd",
+}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
-    "ms": {
-        "ms": 1,
-        "s": 1e3,
-        "sec": 1e3,
-        "m": 6e4,
-        "min": 6e4,
-        "h": 3.6e6,
-        "毫秒": 1,
-        "秒": 1e3,
-        "分钟": 6e4,
-    },
+    "ms": {"ms": 1, "s": 1e3, "min": 6e4, "h": 3.6e6},
     "usd": {"": 1, "usd": 1},
     "share": {"": 1, "%": 0.01},
     "number": {"": 1, "k": 1e3},
@@ -66,11 +65,13 @@ def parse_slo(text: str) -> Slo:
             f"each of which may take one of {', '.join(_STATISTICS)}, as in cost.p95",
         )
     unit: Unit = _SPREADS[figure][1] if figure in _SPREADS else "share"
-    if form[5] not in _SUFFIXES[unit] or (form[3] and unit != "usd"):
-        raise _bad(text, f"{figure} takes {' or '.join(suffix or 'no unit' for suffix in _SUFFIXES[unit])}")
-    limit = round(float(form[4].replace(",", "")) * _SUFFIXES[unit][form[5]], 12)
+    if (suffix := _SUFFIX_SYNONYMS.get(form[5], form[5])) not in _SUFFIXES[unit] or (
+        form[3] and unit != "usd"
+    ):
+        raise _bad(text, f"{figure} takes {' or '.join(known or 'no unit' for known in _SUFFIXES[unit])}")
+    limit = round(float(form[4].replace(",", "")) * _SUFFIXES[unit][suffix], 12)
     # `errors<1` would always hold, and whoever types it means one percent, or one run.
-    if unit == "share" and (limit > 1 or (limit == 1 and not form[5] and form[2].startswith("<"))):
+    if unit == "share" and (limit > 1 or (limit == 1 and not suffix and form[2].startswith("<"))):
         raise _bad(text, "write a share as 0.95 or as 95%")
     return Slo(text, figure, next(iter(statistics), "mean"), unit, form[2], limit)
 

@@ -211,9 +211,9 @@ def _retries(step: Step) -> Iterator[tuple[str, float | None]]:
 def _score_rows(run: Run) -> Iterator[ScoreRow]:
     numbers = {step.id: step.number for step in run.steps}
     for number, score in enumerate(run.scores, 1):
-        is_number = isinstance(score.value, int | float) and abs(score.value) <= sys.float_info.max
-        value = float(score.value) if is_number else None
-        label = None if value is not None or score.value is None else as_text(score.value)
+        given = score.value
+        value = float(given) if isinstance(given, int | float) and abs(given) <= sys.float_info.max else None
+        label = None if value is not None or given is None else as_text(given)
         comment = None if score.comment is None else as_text(score.comment)
         yield ScoreRow(number, str(score.name), value, label, comment, numbers.get(score.span_id or ""))
 

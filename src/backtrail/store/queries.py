@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from backtrail.model.run import REHEARSALS, Score
 from backtrail.store.base import RunQuery, RunSummary, SessionSummary
-from backtrail.store.interface import AnyWords, Sql, Store, all_of, starting_with
+from backtrail.store.interface import ALL_RUNS, AnyWords, Sql, Store, all_of, starting_with
 from backtrail.store.labels import hints_of, wanted_by
 
 DETAIL_FIELDS = ("reason", "input", "tags", "metadata", "scores")
@@ -91,16 +91,24 @@ def select(
     return store.rows(sql, condition.params)
 
 
-def newest(store: Store, columns: str, query: RunQuery, words: AnyWords = ()) -> list[tuple[Any, ...]]:
+def newest(
+    store: Store, columns: str, query: RunQuery, words: AnyWords = (), also: Sql = ALL_RUNS
+) -> list[tuple[Any, ...]]:
     """Some columns of the page of runs that `query` asks for."""
-    limit = _EVERYTHING if query.limit is None else min(int(query.limit), _EVERYTHING)
-    page = f"{_NEWEST_FIRST} LIMIT {limit} OFFSET {min(int(query.offset), _EVERYTHING)}"
+    limit = min(_EVERYTHING if query.limit is None else query.limit, _EVERYTHING)
+    offset = min(query.offset, _EVERYTHING)
+
+    def page(since: float | None) -> list[tuple[Any, ...]]:
+        condition = all_of([where(store, replace(query, since=since), words), also])
+        return select(store, columns, condition, f"{_NEWEST_FIRST} LIMIT {limit:d} OFFSET {offset:d}")
+
     # A common filter fills its page from the latest runs, and a rare one is quick to look up in all.
-    if query.offset + limit <= _RECENT_RUNS and (since := _start_of_recent(store, query)):
-        recent = select(store, columns, where(store, replace(query, since=since), words), page)
-        if len(recent) == limit:
-            return recent
-    return select(store, columns, where(store, query, words), page)
+    window = _RECENT_RUNS if offset + limit <= _RECENT_RUNS else 0
+    while window and (since := _start_of_latest(store, query, window)):
+        if len(rows := page(since)) == limit:
+            return rows
+        window = 2 * window * limit // len(rows) if rows else 0
+    return page(query.since)
 
 
 def listed(store: Store, query: RunQuery, words: AnyWords = ()) -> list[Listed]:
@@ -122,35 +130,32 @@ def ids_with_prefix(store: Store, prefix: str, limit: int) -> list[str]:
     return [run_id for (run_id,) in store.rows(sql, starts.params)]
 
 
-def outdated(store: Store, version: int) -> list[str]:
-    return []  # TEMPORARY
-
-
 def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[tuple[Any, ...]]:
     """The tokens, model calls and slowest call of an agent's latest runs that succeeded, oldest first."""
-    usual = "runs.status IN ('ok', 'degraded') AND runs.origin != 'fork'"
-    condition = all_of([Sql("runs.name = ? AND runs.time < ?", [name, before]), Sql(usual), NO_REHEARSAL])
+    query = RunQuery(name=name, status="successful", until=before, limit=limit)
     columns = "runs.input_tokens + coalesce(runs.output_tokens, 0), runs.llm_calls, runs.slowest_llm_ms"
-    return select(store, columns, condition, f"ORDER BY runs.time DESC LIMIT {limit}")[::-1]
+    return newest(store, columns, query, also=Sql("runs.origin != 'fork'"))[::-1]
 
 
 def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
     """The sessions of the matching runs, the last active first. The limit counts sessions."""
     wanted = None if query.limit is None else query.offset + query.limit
-    condition = all_of([where(store, query), Sql("runs.session_id IS NOT NULL")])
-    limit = min(4 * wanted, _EVERYTHING) if wanted else _EVERYTHING
+    page, in_session = (
+        replace(query, offset=0, limit=wanted and 4 * wanted),
+        Sql("runs.session_id IS NOT NULL"),
+    )
     while True:
-        latest = select(store, "runs.session_id", condition, f"{_NEWEST_FIRST} LIMIT {limit}")
+        latest = newest(store, "runs.session_id", page, also=in_session)
         found = list(dict.fromkeys(session for (session,) in latest))
-        if len(latest) < limit or len(found) >= (wanted or 0):
+        if page.limit is None or len(latest) < page.limit or len(found) >= (wanted or 0):
             break
-        limit *= 8
+        page.limit *= 8
     if not (found := found[query.offset : wanted]):
         return []
     columns = """runs.session_id, count(*), sum(runs.status IN ('failed', 'crashed')),
         sum(coalesce(runs.health, '') = 'unhealthy'), min(runs.time), max(runs.time),
         sum(runs.spent_input_tokens), sum(runs.spent_output_tokens), sum(runs.spent_usd)"""
-    condition = all_of([store.among("runs.session_id", found), condition])
+    condition = all_of([store.among("runs.session_id", found), where(store, query)])
     rows = select(store, columns, condition, "GROUP BY runs.session_id ORDER BY max(runs.time) DESC")
     return [SessionSummary(*row) for row in rows]
 
@@ -175,9 +180,8 @@ def _as_listed(row: tuple[Any, ...]) -> Listed:
     return Listed(RunSummary(**fields), time, version, models)
 
 
-def _start_of_recent(store: Store, query: RunQuery) -> float | None:
+def _start_of_latest(store: Store, query: RunQuery, runs: int) -> float | None:
+    """`None` if the period has no more than so many runs."""
     sql = "SELECT time FROM run_rows WHERE time >= ? AND time < ? ORDER BY time DESC LIMIT 1 OFFSET ?"
-    rows = store.rows(
-        sql, (query.since or 0, _EVERYTHING if query.until is None else query.until, _RECENT_RUNS)
-    )
+    rows = store.rows(sql, (query.since or 0, _EVERYTHING if query.until is None else query.until, runs))
     return rows[0][0] if rows else None

@@ -269,7 +269,7 @@ class Workspace:
 
     def share(self, keys: Sequence[str] | None = None, job: str = "indexing") -> list[str]:
         """The `keys` that fall to this data folder, of all that do `job`. By default, the pending runs."""
-        keys = self.indexer.pending() if keys is None else keys
+        keys = self.indexer.rested(self.indexer.pending()) if keys is None else keys
         member = machine_id(self._home, create=bool(self.settings.store))
         return self.store.share(job, member, keys)
 
@@ -281,16 +281,15 @@ class Workspace:
         # A live run would only have to be read again, and may be as long as its process.
         live = {journal.run_id for journal in journals if journal.is_live}
         self.fold([journal for journal in journals if journal.run_id not in live])
-        erasure.finish_erasing(self, wait=False)
         pending, outdated = (
             self.share([run_id for run_id in run_ids if run_id not in live])
-            for run_ids in (self.indexer.pending(), self.indexer.outdated())
+            for run_ids in map(self.indexer.rested, (self.indexer.pending(), self.indexer.outdated()))
         )
-        if self.indexer.catch_up(pending, outdated, _UPKEEP_S):
-            return True
-        if self.settings.auto_prune:
+        is_behind = self.indexer.catch_up(pending, outdated, _UPKEEP_S) > 0
+        if self.settings.auto_prune and not is_behind:
             retention.prune_if_due(self)
-        return False
+        erasure.finish_erasing(self, wait=False)
+        return is_behind
 
     def _ready(self, query: RunQuery) -> RunQuery:
         """Fold the journals, and give `query` in the store's own terms."""

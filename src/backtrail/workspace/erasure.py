@@ -67,11 +67,14 @@ def erase(workspace: Workspace, run_ids: Sequence[str]) -> None:
         _carry_out(workspace)
 
 
-def finish_erasing(workspace: Workspace, *, wait: bool = True) -> None:
-    if workspace.store.states_under(_INTENT):
-        with turn(workspace.settings.home_path, "erase", wait=wait) as is_mine:
-            if is_mine:
-                _carry_out(workspace)
+def finish_erasing(workspace: Workspace, *, wait: bool = True) -> bool:
+    """Whether there was an erasure to finish."""
+    if not workspace.store.states_under(_INTENT):
+        return False
+    with turn(workspace.settings.home_path, "erase", wait=wait) as is_mine:
+        if is_mine:
+            _carry_out(workspace)
+    return True
 
 
 def _carry_out(workspace: Workspace) -> None:
@@ -93,7 +96,7 @@ def _carry_out(workspace: Workspace) -> None:
         store.reclaim(scrub=True)
     except StoreUnavailableError as error:
         raise type(error)(
-            f"{error} Runs were deleted, and their traces are not wiped yet: `backtrail prune` does that."
+            f"{error} Erased runs are gone, but their bytes are not wiped: `backtrail rm` alone does that."
         ) from None
     store.set_states(dict.fromkeys(intents, ""))
 

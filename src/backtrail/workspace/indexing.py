@@ -32,6 +32,9 @@ ROWS_VERSION = 2
 
 BATCH_RUNS = 200
 _USUAL_RUNS = 200
+_LONG_RUN_EVENTS = 1000
+_REST_PER_EVENT_S = 0.002
+"""About twenty times what indexing an event takes."""
 _DERIVING_SETTINGS = (
     "max_tokens",
     "max_llm_calls",
@@ -47,13 +50,18 @@ class Indexer:
         self._settings = settings
         self._notices = notices
         self._warn = notices.warn
+        self._resting: dict[str, float] = {}
         self.version_for = lru_cache(maxsize=4096)(self._version_for)
-
-    version = 0  # TEMPORARY
 
     def pending(self) -> list[str]:
         """The runs that have events which their rows lack, oldest first."""
         return [run_id for run_id, _ in reversed(self._store.pending())]
+
+    def rested(self, run_ids: Sequence[str]) -> list[str]:
+        """Those that background work may index now. Each time, a run that still grows is read whole."""
+        now = time.monotonic()
+        self._resting = {run_id: until for run_id, until in self._resting.copy().items() if until > now}
+        return [run_id for run_id in run_ids if run_id not in self._resting]
 
     def outdated(self, among: Sql = ALL_RUNS) -> list[str]:
         """The runs that were indexed with other prices, settings or rules, newest first."""
@@ -118,6 +126,8 @@ class Indexer:
         earlier: dict[str, deque[tuple[Any, ...]]] = {}
         for segments in self._store.read(run_ids):
             run, diagnosis = self.read(segments), None
+            if run.status == "running" and len(run.events) > _LONG_RUN_EVENTS:
+                self._resting[run.id] = time.monotonic() + len(run.events) * _REST_PER_EVENT_S
             if diagnosed:
                 if run.name not in earlier:
                     earlier[run.name] = deque(self._earlier(run), maxlen=_USUAL_RUNS)

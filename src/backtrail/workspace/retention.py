@@ -63,7 +63,6 @@ def plan(workspace: Workspace) -> Pruning:
 def prune(workspace: Workspace, planned: Pruning) -> Pruning:
     store = workspace.store
     done = Pruning(cold=planned.cold, kept=planned.kept, bytes_before=planned.bytes_before)
-    finish_erasing(workspace)
     with workspace.progress("pruning", len(planned.expired) + len(planned.cold)) as advance:
         for batch in batches(planned.expired, _BATCH_RUNS):
             done.expired += _delete(workspace, batch)
@@ -79,6 +78,8 @@ def prune(workspace: Workspace, planned: Pruning) -> Pruning:
             break
         done.over_cap += deleted
         store.reclaim()
+    # Last, since it may need the space that has just been freed.
+    finish_erasing(workspace)
     done.bytes_after = store.size_bytes()
     return done
 

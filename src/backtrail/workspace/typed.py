@@ -30,12 +30,19 @@ class TypedValues:
         return list(dict.fromkeys([value, self.redacted(value), *self._redactor.stand_ins_for(value)]))
 
     def query(self, query: RunQuery, matches: Callable[[RunQuery], bool]) -> RunQuery:
-        """`query`, with its user and its session in the first form that `matches` any run."""
+        """`query`, with its user, session and tags each in the first form that `matches` any run."""
+
+        def stored(value: str, field: str) -> str:
+            def exists(form: str) -> bool:
+                return matches(replace(RunQuery(limit=1), **{field: [form] if field == "tags" else form}))
+
+            forms = self.forms(value)
+            return next(filter(exists, forms), self.redacted(value)) if len(forms) > 1 else value
+
         for field in ("user_id", "session_id"):
-            if (value := getattr(query, field)) and len(forms := self.forms(value)) > 1:
-                stored = (form for form in forms if matches(replace(RunQuery(limit=1), **{field: form})))
-                query = replace(query, **{field: next(stored, self.redacted(value))})
-        return query
+            if value := getattr(query, field):
+                query = replace(query, **{field: stored(value, field)})
+        return replace(query, tags=tuple(stored(tag, "tags") for tag in query.tags))
 
     def _may_be_redacted(self, text: str) -> bool:
         """A plain word never is, and need not pay for loading the redactor."""

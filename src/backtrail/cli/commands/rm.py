@@ -3,6 +3,7 @@ import click
 from backtrail.cli.common import complete_run, say
 from backtrail.cli.housekeeping import confirm, dry_run_option, open_with_progress, yes_option
 from backtrail.model.formatting import count
+from backtrail.store.base import StoreUnwritableError
 
 _LISTED_RUNS = 50
 
@@ -21,11 +22,17 @@ def command(
     from backtrail.terminal.page import print_page
     from backtrail.workspace import erasure
 
+    workspace = open_with_progress()
+    try:
+        if not dry_run and erasure.finish_erasing(workspace):
+            say("finished an earlier erasure.")
+            if not (refs or sessions or users):
+                return
+    except StoreUnwritableError as error:
+        # More runs can still be deleted, and wiped with those.
+        say(str(error))
     if not (refs or sessions or users):
         raise click.UsageError("Name a RUN, a --session or a --user.")
-    workspace = open_with_progress()
-    if not dry_run:
-        erasure.finish_erasing(workspace)
     named = erasure.named_runs(workspace, refs, sessions, users)
     family = erasure.family_of(workspace, named)
     print_page(run_listing(family[:_LISTED_RUNS]).lines)

@@ -10,6 +10,7 @@ import click
 
 from backtrail.cli.common import json_option, print_json
 from backtrail.cli.housekeeping import open_with_progress
+from backtrail.errors import BacktrailError
 from backtrail.store.interface import VIEWS, Table
 
 
@@ -34,9 +35,7 @@ def command(query: str | None, as_json: bool, as_csv: bool, format: str | None) 
         ]
         table = Table(("view", "columns"), views)
     else:
-        table = workspace.sql(
-            sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
-        )
+        table = workspace.sql(_read_query() if query == "-" else query)
     if as_json:
         keys = _distinct(table.columns)
         for row in table.rows:
@@ -44,10 +43,17 @@ def command(query: str | None, as_json: bool, as_csv: bool, format: str | None) 
     elif as_csv:
         _print_csv(table)
     else:
-        from backtrail.terminal.console import print_page
+        from backtrail.terminal.page import print_page
         from backtrail.terminal.sql import table_page, views_page
 
         print_page(lambda width: (views_page if query is None else table_page)(table, width))
+
+
+def _read_query() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BacktrailError("The query is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:

@@ -181,5 +181,11 @@ def _models(layout: Layout) -> Iterator[str]:
         yield f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS models LowCardinality(String)"
 
 
-MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models]
+def _indexes(layout: Layout) -> Iterator[str]:
+    for column in ("user_id", "session_id", "parent_run_id"):
+        index = f"by_{column} {column} TYPE bloom_filter(0.01)"
+        yield f"ALTER TABLE {layout.local('run_rows')} ADD INDEX IF NOT EXISTS {index}"
+
+
+MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models, _indexes]
 """A store's format version is the number of these that it has had."""

@@ -1,5 +1,6 @@
 """The default store: one SQLite file in the data folder."""
 
+import shutil
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -11,6 +12,7 @@ import zstandard
 
 from backtrail.jsontext import dumps
 from backtrail.store import queries
+from backtrail.store.base import StoreUnwritableError
 from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, storable
 from backtrail.store.labels import word_for
 from backtrail.store.segments import Stored
@@ -200,16 +202,22 @@ class SqliteStore(Store):
     def reclaim(self, *, scrub: bool = False) -> None:
         if not self._db.path.exists():
             return
+        self._db.shrink()
+        # Trying anyway would fill the disk, and pause every recording on it.
+        if scrub and shutil.disk_usage(self._db.path).free < (size := self.size_bytes()):
+            raise StoreUnwritableError(
+                f"Rewriting {self._db.path} needs {size // 2**20 + 1:,} MB of free space."
+            )
         # A deleted word leaves a marker in the index until the parts of the index are merged.
         deleted = int(self.state("deleted_since_merge") or 0)
         if scrub or deleted * 10 > self.rows("SELECT count(*) FROM run_rows")[0][0]:
             with self._db.write() as connection:
                 connection.execute("INSERT INTO words (words) VALUES ('optimize')")
                 self.set_state("deleted_since_merge", "")
-        if scrub:
-            self._db.rebuild()
-        else:
-            self._db.shrink()
+            if scrub:
+                self._db.rebuild()
+            else:
+                self._db.shrink()
 
     def size_bytes(self) -> int:
         size = 0

@@ -16,6 +16,7 @@ from backtrail.store.interface import check_version
 from backtrail.store.sqlite.schema import MIGRATIONS
 
 _BUSY_TIMEOUT_S = 60
+_PAGES_PER_STEP = 1000
 _PRAGMAS = (
     # A journal is removed, and a sender is told to forget its spans, on the strength of a commit.
     "synchronous = FULL",
@@ -59,8 +60,11 @@ class Database:
             yield connection
 
     def shrink(self) -> None:
-        """Give free pages back to the disk."""
-        self._tidy("PRAGMA incremental_vacuum")
+        """Give free pages back to the disk. Each that moves passes through the log, so few move at a time."""
+        with self.read() as connection:
+            (free_pages,) = connection.execute("PRAGMA freelist_count").fetchone()
+        for _ in range(0, free_pages, _PAGES_PER_STEP):
+            self._tidy(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
         self._empty_log(within_s=1)
 
     def rebuild(self) -> None:
