@@ -118,9 +118,9 @@ class ForkDirector(ReplayDirector):
             return None
         if not (self._is_earlier(first) or first is self._point):
             return None
-        key = self.matcher.recorded.read(first).key
+        key = self.matcher.recorded.read(first).key()
         for rival in takewhile(lambda take: take.started_at < first.ended_at, candidates):
-            if self.matcher.recorded.read(rival).key != key:
+            if self.matcher.recorded.read(rival).key() != key:
                 message = (
                     f"This call to {call.name} has changed, and could be step {first.number} or step "
                     f"{rival.number}, which ran side by side. Fork before them, or give each its own span."

@@ -1,8 +1,8 @@
 """Finds the recorded call that a live one repeats: by the hash of its content, or else of its shape."""
 
 import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -31,22 +31,25 @@ class Matcher:
         self._claims_folder = claims_folder
         self._used: set[str] = set()
         self._agreed: set[tuple[Piece, Piece]] = set()
-        self._by_content = _Index((self.recorded.read(take).key, take) for take in self._takes)
-
-    @cached_property
-    def _by_shape(self) -> "_Index":
-        # Most replays repeat exactly, and never pay for this.
-        return _Index((self.recorded.read(take).shape_key(), take) for take in self._takes)
+        # Each is built when the one before it first fails, so most replays pay only for the first.
+        self._by_text, self._by_content, self._by_shape = (
+            _Index(self._takes, self.recorded, key)
+            for key in (Request.text_key, Request.key, Request.shape_key)
+        )
 
     def unused(self, request: Request) -> Iterator[Match]:
         """The takes that could answer: exact ones first, and equal ones in recorded order."""
-        for take in self._by_content.unused(request.key, self._used):
-            yield Match(take, _dropped_keys(self.recorded.read(take), request, self._agreed))
-        yield from self._forgiving(self._by_shape.unused(request.shape_key(), self._used), request)
+        for index in (self._by_text, self._by_content):
+            for take in index.unused(request, self._used):
+                is_plain = index is self._by_text and request.cache_key is None
+                yield Match(
+                    take, [] if is_plain else _dropped_keys(self.recorded.read(take), request, self._agreed)
+                )
+        yield from self._forgiving(self._by_shape.unused(request, self._used), request)
 
     def used(self, request: Request) -> Match | None:
         """The last take that could have answered, had it not been used already."""
-        takes = reversed(self._by_shape.all.get(request.shape_key(), []))
+        takes = reversed(self._by_shape.all(request))
         return next(self._forgiving(filter(self.is_used, takes), request), None)
 
     def claim(self, request: Request) -> Match | None:
@@ -105,17 +108,28 @@ class Matcher:
 
 
 class _Index:
-    def __init__(self, keyed: Iterable[tuple[bytes, Take]]) -> None:
-        self.all: dict[bytes, list[Take]] = defaultdict(list)
-        for key, take in keyed:
-            self.all[key].append(take)
-        self._waiting = {key: deque(takes) for key, takes in self.all.items()}
+    def __init__(
+        self, takes: list[Take], recorded: RecordedRequests, key: Callable[[Request], bytes]
+    ) -> None:
+        self._takes, self._recorded, self._key = takes, recorded, key
+        self._first_unused: dict[bytes, int] = {}
 
-    def unused(self, key: bytes, used: set[str]) -> Iterator[Take]:
-        waiting = self._waiting.get(key, deque())
-        while waiting and waiting[0].id in used:
-            waiting.popleft()
-        return (take for take in waiting if take.id not in used)
+    def all(self, request: Request) -> list[Take]:
+        return self._by_key.get(self._key(request), [])
+
+    def unused(self, request: Request, used: set[str]) -> Iterator[Take]:
+        takes = self._by_key.get(key := self._key(request), [])
+        first = self._first_unused.get(key, 0)
+        while first < len(takes) and takes[first].id in used:
+            first = self._first_unused[key] = first + 1
+        return (takes[place] for place in range(first, len(takes)) if takes[place].id not in used)
+
+    @cached_property
+    def _by_key(self) -> dict[bytes, list[Take]]:
+        by_key = defaultdict(list)
+        for take in self._takes:
+            by_key[self._key(self._recorded.read(take))].append(take)
+        return by_key
 
 
 def _dropped_keys(recorded: Request, live: Request, agreed: set[tuple[Piece, Piece]]) -> list[Forgiven]:

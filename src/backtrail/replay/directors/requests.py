@@ -13,6 +13,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from backtrail.jsontext import as_text, canonical, dumps, loads
 from backtrail.model.pieces import TAG, is_reference
+from backtrail.record.pieces import split_object
 from backtrail.record.seam import Call
 from backtrail.redact import Redactor
 from backtrail.replay.tape import Take, Tape
@@ -23,6 +24,7 @@ _META_FIELDS = ("_meta", "meta")
 _META_KEYS = _TRACE_KEYS | {"baggage", "progressToken"}
 """These are volatile only in MCP's metadata: elsewhere, baggage may be a traveller's."""
 _CACHE_KEY = "prompt_cache_key"
+_OPAQUE = b'"opaque"'
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
@@ -30,11 +32,27 @@ _split_list = msgspec.json.Decoder(list[Raw]).decode
 class Piece:
     """One message, one field, or all of a tool's arguments."""
 
-    def __init__(self, value: Any) -> None:
-        self.dropped: dict[str, str] = {}
-        """The trace and cache keys that were taken out."""
-        self.value = self._tidied(value, _TRACE_KEYS)
-        self.digest = xxh3_128_digest(canonical(self.value))
+    def __init__(self, text: bytes | Raw) -> None:
+        """Most are sent again to the byte, and are never parsed."""
+        self._text = text
+
+    @cached_property
+    def text_digest(self) -> bytes:
+        # The text of a live object may repeat by chance.
+        return self.digest if _OPAQUE in bytes(self._text) else xxh3_128_digest(self._text)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return xxh3_128_digest(canonical(self.value))
+
+    @property
+    def value(self) -> Any:
+        return self._parsed[0]
+
+    @property
+    def dropped(self) -> dict[str, str]:
+        """The trace and cache keys that were taken out of the value."""
+        return self._parsed[1]
 
     @cached_property
     def shape(self) -> Shape:
@@ -44,22 +62,28 @@ class Piece:
     def shape_digest(self) -> bytes:
         return xxh3_64_digest("\0".join(self.shape.fixed).encode())
 
-    def _tidied(self, value: Any, volatile: frozenset[str]) -> Any:
-        if type(value) is list:
-            return [self._tidied(item, _TRACE_KEYS) for item in value]
-        if type(value) is not dict:
-            return value
-        if value.get(TAG) == "opaque":
-            return {TAG: "opaque", "type": value.get("type")}
-        kept = {}
-        for key, item in value.items():
-            if key in volatile:
-                self.dropped[key] = as_text(item)
-            elif key not in _META_FIELDS:
-                kept[key] = self._tidied(item, _TRACE_KEYS)
-            elif (meta := self._tidied(item, _META_KEYS)) not in (None, {}):
-                kept[key] = meta
-        return kept
+    @cached_property
+    def _parsed(self) -> tuple[Any, dict[str, str]]:
+        dropped: dict[str, str] = {}
+        return _tidied(loads(self._text), _TRACE_KEYS, dropped), dropped
+
+
+def _tidied(value: Any, volatile: frozenset[str], dropped: dict[str, str]) -> Any:
+    if type(value) is list:
+        return [_tidied(item, _TRACE_KEYS, dropped) for item in value]
+    if type(value) is not dict:
+        return value
+    if value.get(TAG) == "opaque":
+        return {TAG: "opaque", "type": value.get("type")}
+    kept = {}
+    for key, item in value.items():
+        if key in volatile:
+            dropped[key] = as_text(item)
+        elif key not in _META_FIELDS:
+            kept[key] = _tidied(item, _TRACE_KEYS, dropped)
+        elif (meta := _tidied(item, _META_KEYS, dropped)) not in (None, {}):
+            kept[key] = meta
+    return kept
 
 
 class Request:
@@ -73,7 +97,10 @@ class Request:
         for content in self.fields.values():
             self.pieces += content if isinstance(content, list) else [content]
 
-    @property
+    def text_key(self) -> bytes:
+        """Equal for requests that are spelled alike."""
+        return self._hash([piece.text_digest for piece in self.pieces])
+
     def key(self) -> bytes:
         """Equal for equal requests."""
         return self._hash([piece.digest for piece in self.pieces])
@@ -97,7 +124,7 @@ class Request:
 
 @lru_cache(maxsize=1024)
 def _head(kind: str, name: str, path: str | None, nested: bool) -> Piece:
-    return Piece({"kind": kind, "name": name, "path": path, "inside another step": nested})
+    return Piece(dumps({"kind": kind, "name": name, "path": path, "inside another step": nested}))
 
 
 class RecordedRequests:
@@ -109,9 +136,9 @@ class RecordedRequests:
             if event.type == "content":
                 table, first = self._tables[event.attrs["table"]], event.attrs["first"]
                 texts = _split_list(event.body)
-                pieces = [Piece(loads(text)) for text in texts]
+                pieces = list(map(Piece, texts))
                 # A damaged journal leaves holes, and later pieces must keep their numbers.
-                table += [Piece(None)] * (first - len(table))
+                table += [Piece(b"null")] * (first - len(table))
                 table[first : first + len(pieces)] = pieces
                 self.verbatim.update(zip(map(xxh3_128_digest, texts), pieces, strict=True))
 
@@ -120,12 +147,12 @@ class RecordedRequests:
         if take.kind == "llm" and isinstance(body, dict):
             fields = {field: self._resolve(value) for field, value in body.items()}
         else:
-            fields = {"": Piece(body)}
+            fields = {"": Piece(dumps(body))}
         return Request(_head(take.kind, take.name, take.path, take.inside is not None), fields)
 
     def _resolve(self, value: Any) -> Piece | list[Piece]:
         if not is_reference(value):
-            return [Piece(item) for item in value] if isinstance(value, list) else Piece(value)
+            return [Piece(dumps(item)) for item in value] if isinstance(value, list) else Piece(dumps(value))
         table, pieces = self._tables.get(value["table"], []), []
         for start, stop in value["ranges"]:
             pieces += table[start:stop]
@@ -146,7 +173,7 @@ class LiveRequests:
         if call.kind == "llm":
             fields = {name: self._field(name, raw, redactor) for name, raw in call.request_fields().items()}
         else:
-            fields = {"": Piece(self._redacted(loads(payload), redactor))}
+            fields = {"": Piece(self._redacted(payload, redactor))}
         return Request(
             _head(call.kind, call.name, call.attrs.get("path"), call.parent.within is not None), fields
         )
@@ -159,15 +186,15 @@ class LiveRequests:
             ]
         if (key := (name, xxh3_128_digest(raw))) not in self._values:
             # The name of a field tells the redactor about its value.
-            self._values[key] = Piece(*self._redacted({name: loads(raw)}, redactor).values())
+            (text,) = split_object(self._redacted(dumps({name: raw}), redactor)).values()
+            self._values[key] = Piece(text)
         return self._values[key]
 
     def _new_item(self, raw: Raw, redactor: Redactor) -> Piece:
-        piece = self._items[xxh3_128_digest(raw)] = Piece(self._redacted(loads(raw), redactor))
+        piece = self._items[xxh3_128_digest(raw)] = Piece(self._redacted(raw, redactor))
         return piece
 
-    def _redacted(self, value: Any, redactor: Redactor) -> Any:
-        if (redacted := redactor.json(data := dumps(value))) is data:
-            return value
-        self.originals |= redactor.replacements(data)
-        return loads(redacted)
+    def _redacted(self, text: bytes | Raw, redactor: Redactor) -> bytes:
+        if (redacted := redactor.json(data := dumps(loads(text)))) is not data:
+            self.originals |= redactor.replacements(data)
+        return redacted
