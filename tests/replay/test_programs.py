@@ -60,8 +60,9 @@ def test_a_method_called_from_a_chat_loop_replays_on_the_modules_own_object(lab)
 def test_each_run_of_a_process_that_mixes_agent_calls_with_others_replays_and_forks(lab, server):
     server.answer = lambda request: Say(f"reply {len(server.requests)}")
     warm_up = "import random; print(ask(f'Warm up {random.random()}')['content']); service = "
-    source = SERVICE.replace("service = ", warm_up) + "    print(ask('Sum up')['content'])"
-    lab.project.python(lab.project.write("agent.py", source), stdin="Hello\nquit\n")
+    source = SERVICE.replace("service = ", warm_up).replace("ask(question)", "ask(question + input())")
+    source += "    print(ask('Sum up')['content'])"
+    lab.project.python(lab.project.write("agent.py", source), stdin="Hello\nthere\nquit\n")
     agent, process = (lab.project.load(ref).id for ref in ("last", "last~1"))
 
     assert lab.replay(ref=agent).stdout == "reply 1\n"

@@ -115,8 +115,9 @@ def _import_module(entry: Entry) -> ModuleType:
         sys.modules["__main__"], sys.argv[:] = module, [entry.file or ""]
         # As in a script that is run, so that `multiprocessing` finds it by its path.
         module.__spec__, module.__package__ = None, _package_of(entry.file or "")
-    # A chat loop with no main guard finds no input: what was typed is in the agent's arguments.
-    with suppress(_AgentCalled, EOFError):
+    # A chat loop with no main guard finds no input: what it read is in the agent's arguments, and what the
+    # run has kept is for the agent itself to read.
+    with open(os.devnull) as nothing, swapped(sys, "stdin", nothing), suppress(_AgentCalled, EOFError):
         spec.loader.exec_module(module)
     return module
 

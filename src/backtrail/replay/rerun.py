@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
@@ -107,6 +108,11 @@ class Rerunner:
             each.attrs.get("live_tools") or any(step.attrs.get("live") for step in each.steps)
             for each in (run, *companions)
         )
+        # A command reads again what its agents read. An agent that is called by itself reads only its own.
+        readers = (run,) if program.entry else (run, *companions)
+        self._stdin = recorded_stdin(
+            sorted((event for each in readers for event in each.events), key=attrgetter("ts"))
+        )
         self._checked: set[tuple[str, ...]] = set()
         self._load = load
         self._loading = threading.Lock()
@@ -193,7 +199,7 @@ class Rerunner:
     ) -> tuple[int, str, str]:
         # Files, not pipes: a process that the program leaves behind would hold a pipe open.
         paths = [folder / name for name in ("stdin", "stdout", "stderr")]
-        paths[0].write_bytes(with_values(recorded_stdin(self.run.events).decode(), self.given).encode())
+        paths[0].write_bytes(with_values(self._stdin.decode(), self.given).encode())
         with paths[0].open("rb") as stdin, paths[1].open("wb") as stdout, paths[2].open("wb") as stderr:
             streams: dict[Output, dict[str, Any]] = {
                 "show": {},

@@ -63,7 +63,7 @@ def judge(recorded: Run, rerun: Rerun) -> Verdict:
     ]
     verdict = _of_stop(recorded, replayed, stop) or _of_course(recorded, replayed, stop, forgiven)
     verdict.runs, verdict.effects = [replayed.id], effects_of(replayed)
-    verdict.served = sum(step.served_from is not None for step in replayed.steps)
+    verdict.served = len({step.served_from for step in replayed.steps} & {step.id for step in recorded.steps})
     verdict.forgiven = list(dict.fromkeys(forgiven))
     if verdict.verdict == "diverged":
         verdict.hints = list(likely_causes(recorded, replayed, verdict.difference, verdict.effects))

@@ -46,7 +46,7 @@ class EffectWatcher:
         if isinstance(path, int) or path in ("", ":memory:"):
             return
         name = os.path.abspath(os.fsdecode(path))
-        if not (name.startswith(self._own_folders) or "__pycache__" in name or name.lower() in _NO_FILES):
+        if not (name.startswith(self._own_folders) or _is_bytecode(name) or name.lower() in _NO_FILES):
             self.note("file", name.removeprefix(os.getcwd() + os.sep))
 
     def _on_process(self, args: Any) -> None:
@@ -54,6 +54,10 @@ class EffectWatcher:
             return
         words = [args] if isinstance(args, str | bytes | os.PathLike) else args
         self.note("process", " ".join(map(os.fsdecode, words)))
+
+
+def _is_bytecode(path: str) -> bool:
+    return "__pycache__" in path or path.startswith(sys.pycache_prefix or ())
 
 
 def stack() -> Iterator[FrameType]:

@@ -25,15 +25,17 @@ def with_dead_proxy(env: Mapping[str, str], allowed_hosts: Sequence[str]) -> dic
         ours |= {"npm_config_offline": "true", "uv_offline": "1"}
     # Windows has one variable for all the spellings of a name.
     ours = {name.upper(): value for name, value in ours.items()} | ({} if os.name == "nt" else ours)
-    return {_SAVED_VARIABLE: dumps({name: env.get(name) for name in ours}).decode(), **env, **ours}
+    changes = {name: (env.get(name), value) for name, value in ours.items()}
+    return {**env, **ours, _SAVED_VARIABLE: dumps(changes).decode()}
 
 
 def restore_proxies() -> None:
     """A Python process has better guards, which say what was blocked and let live calls through."""
-    for name, value in loads(os.environ.pop(_SAVED_VARIABLE, "{}")).items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
+    for name, (own, ours) in loads(os.environ.pop(_SAVED_VARIABLE, "{}")).items():
+        # A script on the way here may have set its own.
+        if os.environ.get(name) == ours:
+            del os.environ[name]
+            os.environ.update({} if own is None else {name: own})
 
 
 @contextmanager
