@@ -3,6 +3,7 @@
     python -m benchmarks.viewer --mlflow-python VENV/bin/python
 
 The list and the run are whole pages, the run's diagnosis included, on the load of `benchmarks.ingest`.
+The list is asked for again and again, as an open page does, so the server has its rows rendered already.
 MLflow's figures are only for the JSON that its pages then have to draw.
 """
 

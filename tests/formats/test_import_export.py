@@ -116,6 +116,13 @@ def test_import_redacts_keeps_the_good_and_adds_nothing_twice(project):
     assert all(b"redacted-secret" in data and KEY.encode() not in data for data in stored)
 
 
+def test_import_reads_a_pipe(project):
+    piped = project.cli(
+        "import", "-", stdin=json.dumps([{"role": "user", "content": "你好" * 9000}], indent=1)
+    )
+    assert "imported 1 run" in piped.stdout
+
+
 def test_a_malformed_run_is_named_and_never_stored(project):
     (project.path / "bad.jsonl").write_bytes(
         export(Event(1, "ab", "", "", None, "content", {"table": "t", "first": 0}))

@@ -33,6 +33,9 @@ def test_an_empty_viewer_fills_and_a_run_grows_as_it_is_watched(visit, project):
             page.locator(".list tr", has_text="running").get_by_role("link").click()
             page.locator(".row.tool").click()
             expect(page.locator("#pane header")).to_contain_text("running")
+            waited = page.locator(".row.tool .time")
+            expect(waited).to_contain_text("s")
+            expect(waited).not_to_have_text(waited.inner_text())
 
             agent.stdin.write("你好\n")
             expect(page.locator(".row.tool")).to_have_count(2)

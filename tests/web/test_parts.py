@@ -80,6 +80,15 @@ def test_characters_that_reorder_or_hide_text_are_shown():
     assert markup.text("a\u202eb\x1b[0m") == r"a\u202eb\x1b[0m"
 
 
+def test_a_very_long_text_folds_but_for_its_start_and_its_evidence():
+    text = "请总结。" * 14_999 + " no such user " + "请总结。" * 15_000
+
+    html = str(markup.text(text, quoting("no such user")))
+
+    assert re.sub(r"<summary>.*?</summary>|<.*?>", "", html) == text
+    assert re.findall(r'class="rest"( open)?', html) == ["", " open", " open", "", "", ""]
+
+
 def test_a_huge_or_deep_value_is_shown_whole():
     deep = "bottom"
     for _ in range(200):

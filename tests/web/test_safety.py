@@ -97,6 +97,13 @@ def test_another_site_cannot_post_a_score(browser, site, folder, elsewhere):
     assert folder.load(TRIP).scores == before
 
 
+@pytest.mark.parametrize("path", ["//other.test", "/%5Cother.test", "/%09/other.test"])
+def test_choosing_a_language_never_leads_to_another_site(site, path):
+    onward = site.client.get(f"{site.url}{path}?lang=zh", headers={"accept": "text/html"}).headers["location"]
+
+    assert onward in ("/other.test", path.replace("//", "/"))
+
+
 def test_an_address_never_names_a_file(site, folder):
     calculator().save(folder.path / "private.jsonl")
 

@@ -24,7 +24,7 @@ _LINES_BEFORE_HEADER = 3
 _LIST_DEPTH = 2
 _UNKNOWN = (
     "this is no format that Backtrail reads (its own exports, OTLP, Langfuse downloads, ATIF, "
-    "and OpenAI or Anthropic messages)"
+    "and chat messages)"
 )
 _take_apart = json.Decoder(dict[str, Raw] | list[Raw]).decode
 

@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import re
+import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -36,7 +38,8 @@ class Record(NamedTuple):
 
 class Source:
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file if file.seekable() else io.BytesIO(_bounded(file))
+        # Not `seekable`, which on Windows is true of pipes too.
+        self._file = file if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else io.BytesIO(_bounded(file))
         if self._peek().startswith(_GZIP_MAGIC):
             import gzip
 

@@ -1,11 +1,9 @@
 """A run as one HTML file, which works from disk and asks nothing of any server."""
 
-import os
-
+from backtrail.analysis.diagnosis.language import preferred_language
 from backtrail.model.run import Run
 from backtrail.web import experiments
 from backtrail.web.assets import exported_policy
-from backtrail.web.languages import choose_language
 from backtrail.web.links import RunLinks
 from backtrail.web.opened import OpenedRun, chunks_of
 from backtrail.web.panes import choose_pane, every_pane
@@ -14,8 +12,7 @@ from backtrail.workspace import Workspace
 
 
 def export_page(workspace: Workspace, run: Run) -> bytes:
-    """In the language of the user's locale."""
-    language = choose_language(*map(os.environ.get, ("LC_ALL", "LC_MESSAGES", "LANG")))
+    language = preferred_language(workspace.settings)
     return as_file(OpenedRun(run, workspace.diagnose(run, language), workspace.settings), language)
 
 

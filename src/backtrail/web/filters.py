@@ -65,6 +65,9 @@ def filters_in(query: Mapping[str, str]) -> dict[str, str]:
 def narrowed(query: RunQuery, fields: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a URL that adds these fields to `query`. Of two bounds, the tighter one holds."""
     filters = {name: fields[field] for name, field in FIELDS.items() if field in fields}
+    if ("tool" in filters or "model" in filters) and not (query.tool or query.model or query.call_kind):
+        # The one name says it already.
+        filters.pop("call", None)
     if (since := fields.get("since")) is not None and since > (query.since or 0):
         filters["since"] = _moment(since)
     if (until := fields.get("until")) is not None and until < (query.until or math.inf):

@@ -11,7 +11,7 @@ LANGUAGES = {"en": "English", "zh": "中文"}
 
 
 def choose_language(*wishes: str | None) -> str:
-    """The first known language in some tags, `Accept-Language` headers or locale names."""
+    """The first known language in some tags or `Accept-Language` headers."""
     tags = (tag.lower() for wish in wishes for tag in re.findall(r"(?:^|,)\s*([A-Za-z]+)", wish or ""))
     return next((tag for tag in tags if tag in LANGUAGES), "en")
 

@@ -21,6 +21,8 @@ _OPEN_ITEMS = 40
 _MAX_DEPTH = 24
 _MAX_NODES = 5_000
 _INLINE_CHARS = 56
+_PIECE_CHARS = 20_000
+_PIECE = Markup('<details class="rest"{}><summary>… +{:,}</summary>{}</details>')
 
 
 def is_image(value: object) -> bool:
@@ -31,7 +33,17 @@ def is_image(value: object) -> bool:
 def text(value: Any, quotes: Quotes = _NO_QUOTES) -> Markup:
     """Any value as text, with redaction's stand-ins and the quoted evidence marked."""
     plain = as_text(value)
-    return marked(plain, quotes.find_in(plain))
+    quoted = quotes.find_in(plain)
+    if len(plain) <= _PIECE_CHARS:
+        return marked(plain, quoted)
+    # A browser takes minutes to lay out megabytes of text in one paragraph, and no time for what is folded.
+    pieces = []
+    for start in range(0, len(plain), _PIECE_CHARS):
+        piece = plain[start : start + _PIECE_CHARS]
+        inside = [(max(a - start, 0), min(b - start, len(piece))) for a, b in quoted]
+        html = marked(piece, inside := [(a, b) for a, b in inside if a < b])
+        pieces.append(_PIECE.format(" open" * bool(inside), len(plain) - start, html) if start else html)
+    return Markup().join(pieces)
 
 
 def marked(plain: str, quoted: list[tuple[int, int]]) -> Markup:

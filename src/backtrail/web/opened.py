@@ -127,6 +127,13 @@ class OpenedRun:
         return {(score.name, of): score.value for of, scores in self.scores_of.items() for score in scores}
 
     @property
+    def is_live(self) -> bool:
+        """Whether its open steps are still taking time. In another tool's trace they may never end."""
+        run = self.run
+        is_watched = run.origin not in ("imported", "received") and not self.unread_events
+        return is_watched and run.status == "running" and run.started_at is not None
+
+    @property
     def chunks(self) -> range:
         return chunks_of(self.rows)
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -71,7 +72,8 @@ class Visit:
 
     def here(self, **changes: Any) -> str:
         """This page's address, with some of its query changed."""
-        return url(self.request.url.path, **self.query | changes)
+        # Any path can reach the page for unknown ones, and two slashes would name another host.
+        return url("/" + quote(self.request.scope["path"].lstrip("/")), **self.query | changes)
 
     def page(self, template: str, /, status: int = 200, **values: Any) -> Response:
         content = render(template, self.language, visit=self, now=time.time(), **values)

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from backtrail.cli.common import json_option, open_workspace, print_json, say
+from backtrail.cli.common import json_option, print_json, say
 from backtrail.errors import BacktrailError
 from backtrail.model.formatting import count, short_id
 
@@ -29,13 +29,14 @@ _OUTCOMES = {"new": "imported {}", "extended": "added to {}", "known": "{} alrea
 def command(paths: tuple[str, ...], as_json: bool) -> None:
     """Store the runs in files, redacted.
 
-    Reads Backtrail's own exports, OTLP, Langfuse downloads, ATIF, and OpenAI or Anthropic messages,
+    Reads Backtrail's own exports, OTLP, Langfuse downloads, ATIF, and lists of chat messages,
     gzipped or not, and tells them apart by content. `-` is standard input. If anything is skipped, the
     rest is still stored, and the exit code is 2.
     """
+    from backtrail.cli.housekeeping import open_with_progress
     from backtrail.terminal.text import harmless
 
-    workspace = open_workspace()
+    workspace = open_with_progress()
     problems = []
 
     def complain(problem: str) -> None:
@@ -53,7 +54,8 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
                 print_json({"id": run_id, "file": click.format_filename(path), "outcome": outcome})
         else:
             click.echo(harmless(f"{click.format_filename(path)}: {_summary(runs)}"))
-    _index(workspace)
+    # Now, so that the next `ls` or `search` is quick.
+    workspace.sync()
     if problems:
         sys.exit(BacktrailError.exit_code)
 
@@ -64,7 +66,7 @@ def _import(workspace: "Workspace", path: str, complain: Callable[[str], None]) 
 
     with click.open_file(path, "rb") as file:
         batches = read_batches(file, "stdin" if path == "-" else path, workspace.settings, complain)
-        if sys.stderr.isatty() and file.seekable():
+        if sys.stderr.isatty() and os.path.isfile(path):
             batches = _with_progress(batches, file)
         return dict(store_batches(workspace, batches, complain))
 
@@ -79,19 +81,6 @@ def _with_progress(batches: Iterable["Batch"], file: IO[bytes]) -> Iterator["Bat
             advance(read_kb - done_kb)
             done_kb = read_kb
             yield batch
-
-
-def _index(workspace: "Workspace") -> None:
-    """Now, so that the next `ls` or `search` is quick."""
-    if waiting := workspace.sync(within_s=1):
-        from backtrail.terminal.progress import progress
-
-        with progress("indexing", waiting) as advance:
-            while waiting:
-                before, waiting = waiting, workspace.sync(within_s=1)
-                if waiting >= before:
-                    return
-                advance(before - waiting)
 
 
 def _summary(runs: dict[str, str]) -> str:

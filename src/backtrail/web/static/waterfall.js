@@ -12,6 +12,8 @@ class Waterfall {
   #folds = new Map();
   /** The indexes of the rows that no fold hides, in order. */
   #lines = [];
+  /** Of a live run, on the clock of `performance.now`. */
+  #startedAt = NaN;
 
   /** `load` gives the fragment for a part's name. */
   constructor(element, load) {
@@ -26,6 +28,7 @@ class Waterfall {
     this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     this.ruler.addEventListener("pointerdown", (event) => this.#brush(event));
     this.ruler.addEventListener("dblclick", () => this.zoom("all"));
+    setInterval(() => this.#tick(), 500);
   }
 
   /** Take the size and the chunks from a page's `#rows`. Rows on the screen stay until they are replaced. */
@@ -44,6 +47,22 @@ class Waterfall {
       this.#chunks.set(Number(dataset.chunk), this.#place(Number(dataset.chunk), [...children]));
     }
     if (follows) this.scroller.scrollTop = this.scroller.scrollHeight;
+    this.#show(this.#zoomed);
+    this.#startedAt = performance.now() - rows.dataset.elapsedMs;
+    this.#tick();
+  }
+
+  /** A step that hangs writes no event, so its bar and its time grow here. */
+  #tick() {
+    if (Number.isNaN(this.#startedAt)) return;
+    const clock = (ms) => (ms < 60_000 ? `${(ms / 1000).toFixed(1)}s` : `${Math.floor(ms / 60_000)}m ${Math.floor(ms / 1000) % 60}s`);
+    this.totalMs = Math.max(this.totalMs, performance.now() - this.#startedAt);
+    for (const row of all('.is-live[data-start], [data-index="0"]', this.rows)) {
+      const ms = this.totalMs - row.dataset.start;
+      row.style.setProperty("--length", ms);
+      one(".time", row).textContent = clock(ms);
+    }
+    one("#elapsed").textContent = clock(this.totalMs);
     this.#show(this.#zoomed);
   }
 
@@ -183,7 +202,7 @@ class Waterfall {
     const [from, span] = this.#zoomed ?? [0, this.totalMs];
     const width = this.ruler.clientWidth;
     if (!width) return;
-    const [unit, name] = span > 10_800_000 ? [3_600_000, "h"] : span > 300_000 ? [60_000, "m"] : from + span > 1500 ? [1000, "s"] : [1, "ms"];
+    const [unit, name] = span > 10_800_000 ? [3_600_000, "h"] : span > 300_000 ? [60_000, "m"] : from + span > 900 ? [1000, "s"] : [1, "ms"];
     const rough = ((span / unit) * 44) / width;
     const power = 10 ** Math.floor(Math.log10(rough));
     const step = [1, 2, 5, 10].map((size) => size * power).find((size) => size >= rough);
