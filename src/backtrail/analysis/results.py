@@ -140,7 +140,8 @@ def _is_bare_refusal(message: Any, result: dict[str, Any]) -> bool:
     has_payload = any(isinstance(value, dict | list) and value for value in result.values())
     if has_payload or len(result) > _FEW_FIELDS or _is_record(result) or not isinstance(message, str):
         return False
-    codes = (code for key in _CODE_KEYS if type(code := result.get(key)) is int)
+    spelled = (str(result.get(key)) for key in _CODE_KEYS)
+    codes = (int(code) for code in spelled if re.fullmatch(r"-?[0-9]{1,9}", code))
     is_bad_code = any(code not in (0, 1) and not 200 <= code < 300 for code in codes)
     has_code = not result.keys().isdisjoint(_CODE_KEYS)
     return (is_bad_code and not _SAYS_SUCCESS.search(message)) or (has_code and bool(_in_text(message)))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from backtrail.analysis.context import PART_NAMES, TOOL, TOOL_PART_NAME, largest_growth
@@ -76,6 +77,11 @@ class Case:
         was_asked = is_read(step.name) and _ASKS_ABOUT_FAILURE.is_in(self.request_before(step.number))
         return step.status == "ok" and (is_report or was_asked)
 
+    def invents_after(self, step: Step) -> bool:
+        """Whether the reply that follows a step has a value from nowhere."""
+        answer = self.reply_after[step.number].step
+        return any(value.step == answer and value.support == "none" for value in self.unsourced)
+
     def calls_before(self, number: int) -> list[Step]:
         """The tool calls that precede a step since the user last spoke."""
         calls = self._calls_by_turn[self.user_turns[number]]
@@ -142,6 +148,15 @@ class Case:
         for reply in self.replies:
             following |= dict.fromkeys(range(len(following) + 1, reply.step or 0), reply)
         return following
+
+    @cached_property
+    def rounds(self) -> list[tuple[list[Step], str]]:
+        """Each stretch of tool calls, with the reply that follows it."""
+        answered = (
+            step for step in self.tool_steps if step.number in self.reply_after and step.status != "cancelled"
+        )
+        stretches = groupby(answered, lambda step: self.reply_after[step.number])
+        return [(list(calls), reply.message.text) for reply, calls in stretches]
 
     @cached_property
     def user_turns(self) -> dict[int, int]:

@@ -18,25 +18,18 @@ _PROVED = 2.0
 _HIGH = 1.0
 _ENDING = 0.62
 _MEDIUM = {
-    "garbled_value": 0.85,
-    "invented_value": 0.8,
-    "wrong_figure": 0.8,
-    "ignored_error": 0.8,
-    "empty_result": 0.8,
-    "cut_result": 0.8,
-    "fallback": 0.8,
-    "tool_error": 0.8,
-    "loop": 0.7,
-    "unknown_tool": 0.8,
-    "bad_arguments": 0.8,
-    "malformed_output": 0.7,
-    "truncated_output": 0.7,
-    "circuit_open": 0.7,
-    "waiting": 0.7,
-    "retry_storm": 0.65,
-    "model_error": 0.6,
-    "history_dropped": 0.6,
-    "context_near_limit": 0.55,
+    kind: weight
+    for weight, kinds in {
+        0.85: "garbled_value",
+        # What gives the model, or the user, a wrong fact or none.
+        0.8: "invented_value wrong_figure unknown_tool bad_arguments " + " ".join(GAP_KINDS),
+        # What holds a run up.
+        0.7: "loop malformed_output truncated_output repeated_write circuit_open waiting",
+        0.65: "retry_storm",
+        0.6: "model_error history_dropped",
+        0.55: "context_near_limit",
+    }.items()
+    for kind in kinds.split()
 }
 _FAINT = 0.25
 _LOW = 0.15

@@ -140,7 +140,8 @@ def _lost_term(case: Case) -> Iterator[Finding]:
         passed, returned = _numbers(calls, "input"), _numbers(calls, "output")
         written = passed.union(figure.value for figure in figures_in(reply.message.text))
         lost = [term for term in terms if term not in passed and term > 1]
-        if lost and len(passed.intersection(terms)) > 1 and written <= returned.union(terms):
+        is_partial_result = not written.isdisjoint(returned) and written <= returned.union(terms)
+        if lost and len(passed.intersection(terms)) > 1 and is_partial_result:
             yield case.finding(
                 "garbled_value",
                 "high",

@@ -37,7 +37,9 @@ _CLAIMS = Phrase(
 _HEDGES = Phrase(
     r"\b(if|once|when|after|already|previously|earlier|shows?|whether)\b|\?|如果|一旦|之前|是否|？"
 )
-_DONE_IN_WORDS = Phrase(r"\bupdated (the|your) (text|wording|summary|answer|query)\b|\bdraft\b|草稿")
+_DONE_IN_WORDS = Phrase(
+    r"\bupdated (the|your) (text|wording|summary|answer|query)\b", r"(draft|草稿)[^.\n]{0,20}[:：]"
+)
 """The reply itself is the deed."""
 _QUESTION = Phrase(r"[?？吗嗎]|\b(how|what|why)\b|怎|如何|什[么麼]")
 _OWN_DEED = Phrase(r"\b(i|we)\b|[您你]")
