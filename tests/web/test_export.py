@@ -45,7 +45,8 @@ def test_the_export_button_gives_a_file_that_opens_at_any_step(visit, tmp_path):
 def test_a_file_is_exported_in_place_in_the_locales_language(folder):
     path = calculator().save(folder.path / "sum.jsonl")
 
-    page = folder.cli("export", path, "--format", "html", env={"LC_ALL": "zh_CN.UTF-8"}).stdout
+    chinese = {"LC_ALL": "zh_CN.UTF-8", "BACKTRAIL_LANGUAGE": None}
+    page = folder.cli("export", path, "--format", "html", env=chinese).stdout
 
     assert '<html lang="zh-Hans">' in page
     assert "数值抄错" in page
