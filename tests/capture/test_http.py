@@ -7,6 +7,7 @@ import random
 import threading
 import time
 import zlib
+from itertools import repeat
 
 import pytest
 
@@ -188,6 +189,18 @@ def test_a_response_in_gbk_is_redacted_and_replays(project, server):
     assert secret not in frame[1]
     assert frame[1].encode("latin-1").decode("gbk").startswith("北京")
     assert_replays(project, server, recorded)
+
+
+def test_a_response_over_64_mib_passes_through_in_little_memory_and_does_not_replay(project, server):
+    server.script(Response(repeat(bytes(2**20), 256), headers={"content-type": "application/zip"}))
+    source = """
+    import httpx2, tracemalloc
+    tracemalloc.start()
+    with httpx2.stream("GET", URL, verify=False) as response:
+        print(sum(map(len, response.iter_raw())) >> 20, tracemalloc.get_traced_memory()[1] < 80 * 2**20)
+    """
+    assert project.record(HEAD + source).stdout == "256 True\n"
+    assert "over 64 MiB" in project.cli("replay", "last", code=3).stderr
 
 
 def test_a_connection_that_breaks_does_so_again_in_replay(project, server):

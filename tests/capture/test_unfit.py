@@ -80,6 +80,27 @@ def test_a_replay_stops_if_an_upgrade_leaves_the_hook_in_place_but_passes_it_by(
     assert (project.path / "ran.log").read_text() == "x"
 
 
+def test_a_runner_that_asks_more_of_a_tool_than_the_tested_one_still_works(project):
+    runner = """
+    class BaseSyncToolRunner:
+        def _run_tool(self, tool, tool_use):
+            return tool.unit + tool.call(tool_use.input, strict=True)
+
+    class BaseAsyncToolRunner(BaseSyncToolRunner): ...
+    """
+    project.write("_beta_runner.py", runner)
+    recorded = project.record("""
+        import sys, types
+        for name in ("anthropic", "anthropic.lib", "anthropic.lib.tools"):
+            sys.modules[name] = types.ModuleType(name)
+            sys.modules[name].__path__ = ["."]
+        from anthropic.lib.tools._beta_runner import BaseSyncToolRunner
+        tool = types.SimpleNamespace(name="weather", unit="°C ", call=lambda input, strict: "21")
+        print(BaseSyncToolRunner()._run_tool(tool, types.SimpleNamespace(name="weather", input={}, id="1")))
+    """)
+    assert (recorded.stdout, project.load().steps[0].output) == ("°C 21\n", "21")
+
+
 def test_every_later_run_of_a_service_is_marked(project):
     project.write("_extra_utils.py", VERSIONS["renamed"])
     start = "\n    import backtrail\n    backtrail.init()"

@@ -14,6 +14,20 @@ PROGRAMS = Path(__file__).parent / "programs"
 PRELOADED = str(Path(__file__).parent / "preloaded.py")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Bring each program's tests together, so that its framework is imported once."""
+
+    def program_of(item):
+        name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        named = (text for text in item.function.__code__.co_consts if str(text).startswith("on_"))
+        return f"on_{name}" if name else next(named)
+
+    places = [place for place, item in enumerate(items) if item.path.parent == PROGRAMS.parent]
+    for place, item in zip(places, sorted((items[place] for place in places), key=program_of), strict=True):
+        items[place] = item
+
+
 class Pythons:
     """One preloaded Python at a time: each holds hundreds of megabytes."""
 

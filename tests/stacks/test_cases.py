@@ -84,7 +84,7 @@ def test_five_parallel_tools_get_their_own_results_100_times(stack, server):
     assert program.take_effects() == []
 
 
-@pytest.mark.parametrize("name", [*FRAMEWORKS, "smolagents"], scope="class")
+@pytest.mark.parametrize("name", [*FRAMEWORKS, "smolagents"])
 class TestEachFramework:
     def test_a_sub_agent_is_a_span_inside_its_caller(self, stack, server, name):
         ask = Say(calls=[("Forecaster", {"task": "Paris?"})]) if name == "smolagents" else ASK
@@ -127,7 +127,7 @@ class TestEachFramework:
         assert "sunny in Rome" in json.dumps(server.requests[-1].body)
 
 
-@pytest.mark.parametrize("name", FRAMEWORKS, scope="class")
+@pytest.mark.parametrize("name", FRAMEWORKS)
 class TestFrameworksThatPause:
     def test_a_run_that_waits_for_a_person_is_paused(self, stack, server, name):
         server.script(PARIS)

@@ -115,7 +115,7 @@ def check_tree(run, name, mode):
     assert "no such city" in tools["Atlantis"].error.message
     if name in (*WITH_AGENTS, "anthropic", "gemini"):
         assert f"on_{name}.py:" in run.tool_steps[0].code
-        assert "def weather(" in run.tool_steps[0].attrs["source"]
+        assert "weather(city: str)" in run.tool_steps[0].attrs["source"]
     if mode != "code":
         assert [step.requested_by for step in run.tool_steps] == [2, 4, 4]
         assert [tool.name for tool in run.steps[-1].prompt.tools][:1] == ["weather"]

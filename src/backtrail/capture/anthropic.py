@@ -1,10 +1,10 @@
 """The tools that Anthropic's tool runner, or the runner of an agent's session, runs, as steps."""
 
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
-from backtrail.capture.hooks import Original, Proceed, hook
+from backtrail.capture.hooks import Original, Overlay, Proceed, hook
 from backtrail.capture.tools import ToolStep, left_to_decorator
 from backtrail.jsontext import as_text
 from backtrail.record.context import Scope
@@ -25,10 +25,10 @@ def _tool(
         return None
     run = step.run_async if is_async else step.run
 
-    def call(input: dict[str, Any]) -> Any:
-        return run(lambda changes: tool.call(input | changes if changes else input))
+    def call(input: dict[str, Any], *rest: Any, **options: Any) -> Any:
+        return run(lambda changes: tool.call(input | changes if changes else input, *rest, **options))
 
-    return partial(original.func, runner, SimpleNamespace(name=tool.name, call=call), tool_use)
+    return partial(original.func, runner, Overlay(tool, call=call), tool_use)
 
 
 def _session_tool(scope: Scope, original: Original, tool: Any, input: Any, **options: Any) -> Proceed | None:

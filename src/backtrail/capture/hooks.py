@@ -52,3 +52,13 @@ def altered(original: T, **attributes: Any) -> T:
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **attributes)
     return copy
+
+
+class Overlay:
+    """An object with one method replaced. Whatever else a later version of the library asks of it works."""
+
+    def __init__(self, original: object, **methods: Function) -> None:
+        vars(self).update(methods, _original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)

@@ -100,11 +100,11 @@ def _function_tool(
     step = ToolStep(scope, function_tool.name, parsed, context.tool_call_id, function=function or body)
 
     @functools.wraps(body, updated=())
-    async def stepped(context: Any, arguments: str) -> Any:
+    async def stepped(context: Any, arguments: str, *rest: Any, **options: Any) -> Any:
         def perform(changes: Changes) -> Any:
             if changes:
                 context._function_tool_arguments = None
-            return body(context, as_text(parsed | changes) if changes else arguments)
+            return body(context, as_text(parsed | changes) if changes else arguments, *rest, **options)
 
         return await step.run_async(perform)
 

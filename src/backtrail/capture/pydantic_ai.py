@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from backtrail.capture import unfit
-from backtrail.capture.hooks import Original, Proceed, altered, hook
+from backtrail.capture.hooks import Original, Overlay, Proceed, altered, hook
 from backtrail.capture.spans import FrameworkSpan, note_paused
 from backtrail.capture.tools import ToolStep, left_to_decorator, note_bodiless
 from backtrail.providers.parts import read_arguments
@@ -38,10 +38,12 @@ def _tool(scope: Scope, original: Original, manager: Any, validated: Any, **opti
         return None
     step = ToolStep(scope, call.tool_name, validated.validated_args, call.tool_call_id, function=function)
 
-    async def call_tool(name: str, arguments: dict[str, Any], *rest: Any) -> Any:
-        return await step.run_async(lambda changes: toolset.call_tool(name, arguments | changes, *rest))
+    async def call_tool(name: str, arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
+        return await step.run_async(
+            lambda changes: toolset.call_tool(name, arguments | changes, *rest, **more)
+        )
 
-    stepped = altered(manager, toolset=SimpleNamespace(call_tool=call_tool))
+    stepped = altered(manager, toolset=Overlay(toolset, call_tool=call_tool))
     return partial(original.func, stepped, validated, **options)
 
 
@@ -80,11 +82,11 @@ def _output_function(
         return None
     call_id = run_context.tool_call_id
 
-    async def call(arguments: dict[str, Any], context: Any) -> Any:
+    async def call(arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
         step = ToolStep(scope, name, arguments, call_id, function=schema.function)
-        return await step.run_async(lambda changes: schema.call(arguments | changes, context))
+        return await step.run_async(lambda changes: schema.call(arguments | changes, *rest, **more))
 
-    stepped = altered(processor, _function_schema=SimpleNamespace(call=call))
+    stepped = altered(processor, _function_schema=Overlay(schema, call=call))
     return partial(original.func, stepped, output, run_context=run_context, **options)
 
 
