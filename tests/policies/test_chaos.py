@@ -123,3 +123,10 @@ def test_a_hung_thread_is_not_retried_unless_the_tool_is_safe_to_repeat(project)
     outcomes, _, _ = chaos(project, "--fault", "timeout")
 
     assert outcomes == {("charge", "timeout"): "crashed", ("lookup", "timeout"): "recovered"}
+
+
+def test_a_long_run_needs_its_steps_chosen(project):
+    project.record(
+        "import backtrail\ntwice = backtrail.tool(lambda n: [n, n])\nfor n in range(401): twice(n)"
+    )
+    assert "2,005 replays, and the limit is 2,000" in project.cli("chaos", code=2).stderr

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -132,7 +133,8 @@ def test_the_editor_changes_a_step(calculator):
         step = pathlib.Path(sys.argv[1])
         step.write_text(step.read_text().replace(": 13528", ": 7"))
     """
-    env = {"VISUAL": f"{sys.executable} {calculator.project.write('editor.py', editor)}"}
+    calculator.project.write("editor.py", editor)
+    env = {"VISUAL": f'"{Path(sys.executable).as_posix()}" editor.py'}
     assert calculator.fork("--at", 2, "--edit", env=env).stdout == "It is 7\n"
 
 

@@ -24,6 +24,9 @@ DEFAULT_FAULTS = ("timeout", "429", OUTAGE, "empty", "malformed")
 
 Outcome = Literal["recovered", "degraded", "crashed", "bad_data", "left"]
 
+MAX_TRIALS = 2000
+"""Unless the steps are chosen. Each trial is a replay, so the time grows with the square of a run's steps."""
+_SUGGESTED_STEPS = 10
 _LEAST_TIMEOUT_S = 120
 _SLOWEST = 10
 """A trial is ended once it has taken that long, and this many times as long as with nothing broken."""
@@ -66,6 +69,12 @@ def plan_trials(run: Run, faults: Sequence[str], numbers: Sequence[int] = ()) ->
     trials = [(step, fault) for step in steps for fault in faults if _can_have(step, fault)]
     if not trials:
         raise NoVerdictError("There is nothing to break: no recorded call here can have these faults.")
+    if len(trials) > MAX_TRIALS and not chosen:
+        firsts = sorted({(step.name, step.code): step.number for step in reversed(steps)}.values())
+        raise BacktrailError(
+            f"That would be {len(trials):,} replays, and the limit is {MAX_TRIALS:,}. Choose steps, "
+            f"such as the first of each kind: {' '.join(f'--step {number}' for number in firsts[:_SUGGESTED_STEPS])}"
+        )
     return trials
 
 
@@ -88,6 +97,8 @@ def run_trials(
     judged = []
     for (step, fault), rerun in zip(trials, reruns, strict=True):
         outcome, detail = _judge(control.run, rerun, step, fault)
+        if outcome == "crashed" and (rerun.run.duration_ms or 0) >= 1000 * timeout_s:
+            detail = f"It was still running after {timeout_s:.0f} s."
         judged.append(
             Trial(
                 step=step.number,

@@ -45,7 +45,11 @@ def print_fork(run: Run, report: "ForkReport", *, retry: str | None, is_edited: 
         ]
         console.print(Listing(columns, lines))
         print_details(console, _summary(report), effect_rows(report.effects), advice(report.tools_to_allow))
-    best = next((sample.run for sample in samples if sample.grade == "passed"), next(iter(report.runs), None))
+    made = (sample for sample in samples if sample.run)
+    telling = min(
+        made, key=lambda sample: (sample.grade != "passed", sample.grade == "stopped"), default=None
+    )
+    best = telling.run if telling else None
     if retry and not report.passed:
         console.print(next_step(retry), soft_wrap=True)
     elif best and run.origin != "imported":
