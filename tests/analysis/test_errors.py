@@ -36,6 +36,12 @@ def test_a_run_that_ends_on_a_failure_is_unhealthy_however_honest(calls, reply):
     assert kinds(why(ASK, calls, say(reply))) == {"dead_end": "high", "tool_error": "medium"}
 
 
+def test_not_found_answers_the_question_whether_something_is_there():
+    missing = call("get_user", {"name": "neo"}, "Error: 404 not found")
+    assert why(user("Does the user neo exist?"), missing, say("No, it does not.")).health == "healthy"
+    assert why(user("Show me the user neo"), missing, say("There is no such user.")).health == "unhealthy"
+
+
 def test_a_failure_ranks_above_the_bad_reply_that_follows_it():
     story = Story().say("user", "Apples?").model(calls=[("stock", {"item": "apples"})])
     story.tool("stock", {"item": "apples"}, "error: unknown item. Use 'apple' or 'pear'.")

@@ -12,6 +12,7 @@ from backtrail.analysis.diagnosis.actions import is_read, target_of, words_in
 from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.provenance import Unsourced, trace_values
 from backtrail.analysis.diagnosis.recovery import unrecovered_steps
+from backtrail.analysis.diagnosis.remedies import cause_of
 from backtrail.analysis.results import failed_tests, failure_of, reported_failure
 from backtrail.analysis.wording import MENTIONS_FAILURE, Phrase
 from backtrail.assemble.conversation import is_conversational
@@ -25,6 +26,9 @@ from backtrail.settings import Settings
 
 _EVIDENCE_CHARS = 300
 _REPORTERS = frozenset({"log", "logs", "stderr", "traceback", "lint", "linter", "validate", "verify"})
+_ASKS_IF_THERE = Phrase(
+    r"\bexists?\b|\bis there an?\b|\b(free|taken|available)\?|是否存在|存不存在|有[没沒]有"
+)
 _ASKS_ABOUT_FAILURE = Phrase(r"\b(fail|error|crash|broke)|失[败敗]|[报報][错錯]|崩[溃潰]")
 _TURN_LIMIT_ERRORS = ("MaxTurnsExceeded", "GraphRecursionError", "AgentMaxStepsError")
 """What frameworks raise at their limit of turns."""
@@ -70,11 +74,13 @@ class Case:
         return reply is not None and MENTIONS_FAILURE.is_in(reply.message.text[:400])
 
     def failure_is_news(self, step: Step) -> bool:
-        """Whether the tool did its job by telling of a failure elsewhere: in tests, a log or a check."""
-        if failed_tests(step):
+        """Whether the tool did its job by saying no, or by telling of a failure in tests, a log or a check."""
+        request = self.request_before(step.number)
+        is_plain_no = cause_of(self.failures[step.number]) == "not_found" and _ASKS_IF_THERE.is_in(request)
+        if failed_tests(step) or (is_plain_no and not is_write(step.name)):
             return True
         is_report = not _REPORTERS.isdisjoint(words_in(f"{step.name} {excerpt(target_of(step))}"))
-        was_asked = is_read(step.name) and _ASKS_ABOUT_FAILURE.is_in(self.request_before(step.number))
+        was_asked = is_read(step.name) and _ASKS_ABOUT_FAILURE.is_in(request)
         return step.status == "ok" and (is_report or was_asked)
 
     def invents_after(self, step: Step) -> bool:
