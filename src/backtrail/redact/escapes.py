@@ -4,8 +4,9 @@ Rules read this flat text, so none has to know how deeply JSON was put inside JS
 a byte that UTF-8 never uses and that tells its depth: a string ends at a quote no deeper than its first.
 """
 
-import re
 from bisect import bisect_right
+from functools import lru_cache
+from itertools import accumulate
 
 from backtrail.jsontext import loads
 from backtrail.redact.engine import compiled
@@ -18,7 +19,7 @@ OPENS_STRING = r"(?![,:}\]])"
 _MARKS = b'"' + bytes(range(0xF6, 0x100))
 _UNMARK = bytes.maketrans(_MARKS, b'"' * len(_MARKS))
 _SHORT = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f", b"/": b"/"}
-_ESCAPE = r'(\\++)(u[0-9a-fA-F]{4}|["nrtbf/]|)'
+_ESCAPE = r'(\\++(?:u[0-9a-fA-F]{4}|["nrtbf/]|))'
 
 
 def depth_of(quote: bytes) -> int:
@@ -40,15 +41,21 @@ class Flat:
         while start and data[start - 1] == ord("\\"):
             start -= 1
         self._data = data
-        self._flat_marks, self._raw_marks = [0], [start]
-        self.text = data[start:end]
-        if b"\\" in self.text:
-            self.text = compiled(_ESCAPE).sub(self._undo, self.text)
+        # Plain text and escapes by turns, and where each part starts.
+        parts = compiled(_ESCAPE).split(data[start:end])
+        self._raw_starts = list(accumulate(map(len, parts), initial=start))
+        parts[1::2] = map(_undone, parts[1::2])
+        self._flat_starts = list(accumulate(map(len, parts), initial=0))
+        self.text = b"".join(parts)
 
     def raw_offset(self, offset: int) -> int:
         """Where in the document the flat text's `offset` lies. It is never inside an escape."""
-        index = bisect_right(self._flat_marks, offset) - 1
-        return self._raw_marks[index] + offset - self._flat_marks[index]
+        index = bisect_right(self._flat_starts, offset) - 1
+        into_part = offset - self._flat_starts[index]
+        if index % 2 and into_part and self.text[offset] in _MARKS:
+            # Between a backslash of the text and the quote after it.
+            return self._raw_starts[index + 1] - 2 ** _MARKS.index(self.text[offset])
+        return self._raw_starts[index] + into_part
 
     def value(self, start: int, end: int, depth: int | None = None) -> str:
         """The text between two offsets. It is exact, backslashes included, if its `depth` is known."""
@@ -64,21 +71,16 @@ class Flat:
                 return text
         return self.text[start:end].translate(_UNMARK).decode(errors="replace")
 
-    def _undo(self, hit: re.Match[bytes]) -> bytes:
-        slashes, code = len(hit[1]), hit[2]
-        start, end = self._raw_marks[0] + hit.start(), self._raw_marks[0] + hit.end()
-        if code == b'"':
-            # A quote at depth d has 2**d - 1 backslashes of its own. Any more are text before it.
-            depth = (~slashes & (slashes + 1)).bit_length() - 1
-            own = end - 2**depth
-            before = self._put(b"\\", start, own) if own > start else b""
-            return before + self._put(_mark(depth), own, end)
-        if len(code) < 5:
-            return self._put(_SHORT.get(code, b"\\"), start, end)
-        character = chr(int(code[1:], 16)).encode(errors="surrogatepass")
-        return self._put(_mark(slashes.bit_length()) if character == b'"' else character, start, end)
 
-    def _put(self, flat: bytes, start: int, end: int) -> bytes:
-        self._flat_marks.append(self._flat_marks[-1] + start - self._raw_marks[-1] + len(flat))
-        self._raw_marks.append(end)
-        return flat
+@lru_cache(maxsize=8192)
+def _undone(escape: bytes) -> bytes:
+    code = escape.lstrip(b"\\")
+    slashes = len(escape) - len(code)
+    if code == b'"':
+        # A quote at depth d has 2**d - 1 backslashes of its own. Any more are text before it.
+        depth = (~slashes & (slashes + 1)).bit_length() - 1
+        return b"\\" * (slashes >= 2**depth) + _mark(depth)
+    if len(code) < 5:
+        return _SHORT.get(code, b"\\")
+    character = chr(int(code[1:], 16)).encode(errors="surrogatepass")
+    return _mark(slashes.bit_length()) if character == b'"' else character

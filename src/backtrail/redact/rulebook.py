@@ -10,7 +10,6 @@ from backtrail.redact import credentials, environment, labels, personal, phrases
 from backtrail.redact.custom import CustomPattern
 from backtrail.redact.environment import variables
 from backtrail.redact.key import folder_key
-from backtrail.redact.media import without_media
 from backtrail.redact.scanner import Scanner
 from backtrail.redact.stand_ins import make_stand_in
 from backtrail.settings import Settings
@@ -20,7 +19,8 @@ if TYPE_CHECKING:
 
 KINDS = ("key", "password", "private_key", "env", "card", "national_id", "email", "phone")
 _RULES = (*credentials.RULES, *labels.RULES, *phrases.RULES, *personal.RULES)
-_MEDIA_BYTES = 32_768
+_LARGE_BYTES = 32_768
+"""Past this a scan is no slower than asking whether to scan, and it passes over media."""
 _ENVIRONMENT_CHECK_S = 0.0002
 """A new variable is noticed at once, and a new value of an old one within this time."""
 
@@ -55,7 +55,7 @@ class Rulebook:
         scanner = self._scanner
         if scanner is None or perf_counter() > self._check_at or len(variables) != len(self._variables):
             scanner = self.scanner()
-        return scanner.may_find(data if len(data) < _MEDIA_BYTES else without_media(bytes(data)))
+        return len(data) > _LARGE_BYTES or scanner.may_find(data)
 
     def scanner(self) -> Scanner:
         """The scanner, rebuilt if the environment has gained a secret."""
