@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from backtrail.analysis.context import PART_NAMES, TOOL, TOOL_PART_NAME, largest_growth
-from backtrail.analysis.diagnosis.actions import is_read, target_of, words_in
+from backtrail.analysis.diagnosis.actions import is_read, is_write, target_of, words_in
 from backtrail.analysis.diagnosis.language import say
 from backtrail.analysis.diagnosis.provenance import Unsourced, trace_values
 from backtrail.analysis.diagnosis.recovery import unrecovered_steps
@@ -74,7 +74,7 @@ class Case:
         return reply is not None and MENTIONS_FAILURE.is_in(reply.message.text[:400])
 
     def failure_is_news(self, step: Step) -> bool:
-        """Whether the tool did its job by saying no, or by telling of a failure in tests, a log or a check."""
+        """Whether the tool did its job: it said no, or told of a failure in tests, a log or a check."""
         request = self.request_before(step.number)
         is_plain_no = cause_of(self.failures[step.number]) == "not_found" and _ASKS_IF_THERE.is_in(request)
         if failed_tests(step) or (is_plain_no and not is_write(step.name)):
