@@ -6,16 +6,18 @@ Each assistant message becomes a model step, from which the tool steps are infer
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from backtrail.errors import BacktrailError
 from backtrail.formats.builder import Json
 from backtrail.formats.dialogue import Dialogue, UntimedRun
 from backtrail.formats.intake import MALFORMED, Intake
-from backtrail.formats.messages import as_one, is_item, read_messages, read_system, read_tools, role_named
+from backtrail.formats.messages import is_item, label_of, read_messages, read_system, read_tools, role_named
 from backtrail.jsontext import loads
 from backtrail.model.events import Event
 from backtrail.model.messages import Message
 from backtrail.providers import PROTOCOLS
+from backtrail.providers.parts import merged
 
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _CONTENT_KEYS = {"content", "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content"}
@@ -49,12 +51,15 @@ def _messages(document: Json) -> list[Message]:
         for message in _read(item, f"Message {index}"):
             message.source_index = index
             # The Responses API lists a reply's reasoning, its words and each of its calls apart.
-            follows_reply = index and turns and message.role == turns[-1][0].role == "assistant"
+            follows_reply = turns and message.role == turns[-1][0].role == "assistant"
             if follows_reply and (is_item(item) or is_item(items[index - 1])):
                 turns[-1].append(message)
             else:
                 turns.append([message])
-    return [as_one(parts) if len(parts) > 1 else parts[0] for parts in turns]
+    return [
+        replace(merged("assistant", [first, *rest]), source_index=first.source_index) if rest else first
+        for first, *rest in turns
+    ]
 
 
 def _read(item: Any, what: str) -> list[Message]:
@@ -84,11 +89,7 @@ def _on_the_wire(item: Json) -> list[Message]:
 def _typed(message: Message, *, failed: bool) -> Message:
     """Files written by hand or by a script often hold numbers where the protocols have text."""
     message.text, message.is_error = str(message.text), message.is_error or failed
-    message.name, message.tool_call_id = _label(message.name), _label(message.tool_call_id)
+    message.name, message.tool_call_id = label_of(message.name), label_of(message.tool_call_id)
     for call in message.tool_calls:
-        call.name, call.id = str(call.name), _label(call.id)
+        call.name, call.id = str(call.name), label_of(call.id)
     return message
-
-
-def _label(value: Any) -> str | None:
-    return None if value is None else str(value)

@@ -13,6 +13,7 @@ from backtrail.formats.builder import Json
 from backtrail.formats.limits import embedded
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Media, Message, Role, ToolCall, ToolSchema
+from backtrail.providers.parts import media_of
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "systemmessage", "系统", "系統"), "system"),
@@ -26,7 +27,6 @@ _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_ca
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "tool-return"}
 _THOUGHTS = {"reasoning", "thinking", "redacted_thinking"}
 _ITEMS = _CALLS | _RESULTS | _THOUGHTS
-_MEDIA_KINDS = ("image", "audio", "video")
 
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _ENVELOPES = ("messages", "contents", "generations", "message", "input", "prompt", "output")
@@ -78,18 +78,6 @@ def read_tools(value: Any) -> Iterator[ToolSchema]:
             schema = embedded(_first(tool, _SCHEMA_KEYS))
             description = as_text(tool.get("description") or "")
             yield ToolSchema(name, description, schema if isinstance(schema, dict) else None)
-
-
-def as_one(messages: list[Message]) -> Message:
-    """A reply that was logged as several items."""
-    return Message(
-        "assistant",
-        "\n".join(message.text for message in messages if message.text),
-        "\n".join(message.reasoning for message in messages if message.reasoning),
-        [call for message in messages for call in message.tool_calls],
-        media=[media for message in messages for media in message.media],
-        source_index=messages[0].source_index if messages else None,
-    )
 
 
 def _recognised(value: Any, role: Role) -> list[Message] | None:
@@ -144,7 +132,7 @@ def _message(item: Json, default_role: Role) -> list[Message]:
     """One message, after the tool results that it carries."""
     said = str(item.get("role") or default_role)
     role = role_named(said)
-    message = Message(role or "user", name=_label(item.get("name")) if role else said)
+    message = Message(role or "user", name=label_of(item.get("name")) if role else said)
     content = _first(item, ("parts", "contents", "content", "text"))
     results: list[Message] = []
     if isinstance(content, str):
@@ -162,7 +150,7 @@ def _message(item: Json, default_role: Role) -> list[Message]:
         # LangChain lists an Anthropic model's calls both here and among the parts.
         message.tool_calls = read_calls(calls) or message.tool_calls
     if message.role == "tool":
-        message.tool_call_id = _label(_first(item, _ID_KEYS))
+        message.tool_call_id = label_of(_first(item, _ID_KEYS))
         message.is_error = item.get("status") == "error" or item.get("is_error") is True
     has_content = message.text or message.tool_calls or message.media
     return [*results, message] if has_content or not results else results
@@ -198,9 +186,9 @@ def _call(call: Any) -> ToolCall:
     function = call["function"] if isinstance(_first(call, ("function",)), dict) else call
     arguments = _first(function, ("arguments", "args", "input"))
     return ToolCall(
-        _label(_first(function, _NAME_KEYS)) or "",
+        label_of(_first(function, _NAME_KEYS)) or "",
         {} if arguments in (None, "") else embedded(arguments),
-        _label(_first(call, _ID_KEYS)),
+        label_of(_first(call, _ID_KEYS)),
     )
 
 
@@ -210,7 +198,7 @@ def _result(part: Any) -> Message:
     match output:
         case {"type": "text" | "json" | "error-text" | "error-json" as kind, "value": value}:
             output, failed = value, failed or kind.startswith("error")
-    name, call_id = _label(_first(part, _NAME_KEYS)), _label(_first(part, _ID_KEYS))
+    name, call_id = label_of(_first(part, _NAME_KEYS)), label_of(_first(part, _ID_KEYS))
     return Message("tool", _text_of(output), tool_call_id=call_id, name=name, is_error=failed)
 
 
@@ -223,21 +211,17 @@ def _media(part: Json) -> Media | None:
         case {"input_audio": {"data": str(data), "format": str(encoding)}}:
             return Media("audio", f"data:audio/{encoding};base64,{data}")
         case {"type": "uri", "uri": str(url)} | {"type": "file", "file_id": str(url)}:
-            return Media(_media_kind(part.get("modality")), url)
+            return media_of(str(part.get("modality")), url)
         case {"source": {"url": str(url)}}:
-            return Media(_media_kind(part.get("type")), url)
+            return media_of(str(part.get("type")), url)
         case (
             {"type": "blob", "mime_type": str(mime), "content": str(data)}
             | {"source": {"media_type": str(mime), "data": str(data)}}
             | {"inline_data": {"mime_type": str(mime), "data": str(data)}}
             | {"inlineData": {"mimeType": str(mime), "data": str(data)}}
         ):
-            return Media(_media_kind(mime.partition("/")[0]), f"data:{mime};base64,{data}")
+            return media_of(mime, f"data:{mime};base64,{data}")
     return None
-
-
-def _media_kind(kind: Any) -> str:
-    return str(kind) if kind in _MEDIA_KINDS else "file"
 
 
 def _with_named_results(messages: list[Message]) -> list[Message]:
@@ -264,5 +248,5 @@ def _first(mapping: Any, keys: tuple[str, ...]) -> Any:
     return None
 
 
-def _label(value: Any) -> str | None:
+def label_of(value: Any) -> str | None:
     return None if value is None or value == "" else as_text(value)

@@ -12,8 +12,8 @@ _HTML = "html"
     "--format",
     "format_name",
     type=click.Choice([*FORMATS, _HTML], case_sensitive=False),
-    show_default="jsonl, or html if FILE ends in .html",
-    help="Only jsonl holds everything, and replays. html is a page to attach to a bug report.",
+    help="jsonl, the default, holds everything and replays. html, the default for -o NAME.html, is a page "
+    "to attach to a bug report.",
 )
 @click.option(
     "-o",

@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Any
 
 from backtrail.formats.limits import embedded
+from backtrail.formats.messages import label_of
 from backtrail.formats.traces import names
 from backtrail.formats.traces.span import Attributes
-from backtrail.jsontext import as_text
 
 Fields = tuple[tuple[tuple[str, ...], Any], ...]
 """One item of a flattened list: the path and the value of each of its fields."""
@@ -32,8 +32,7 @@ def take(attributes: Attributes, keys: tuple[str, ...]) -> Any:
 
 
 def take_text(attributes: Attributes, keys: tuple[str, ...]) -> str | None:
-    value = take(attributes, keys)
-    return None if value is None or value == "" else as_text(value)
+    return label_of(take(attributes, keys))
 
 
 def number(value: Any) -> float | None:

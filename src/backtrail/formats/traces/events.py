@@ -8,7 +8,7 @@ from typing import Any
 from backtrail.formats.builder import RunBuilder, filled
 from backtrail.formats.intake import MALFORMED, Intake, digest, received_id
 from backtrail.formats.limits import embedded
-from backtrail.formats.messages import as_one, read_messages
+from backtrail.formats.messages import read_messages
 from backtrail.formats.traces import names
 from backtrail.formats.traces.attributes import number, take, take_documents, take_metrics, take_text
 from backtrail.formats.traces.model_call import CallReader, finish_reason, message_of
@@ -16,6 +16,7 @@ from backtrail.formats.traces.span import Attributes, ForeignSpan, LogRecord, Mo
 from backtrail.jsontext import as_text, dumps, loads_or_text
 from backtrail.model.events import CALL_EVENTS, CallEvents, Event
 from backtrail.model.messages import Role
+from backtrail.providers.parts import merged
 
 _SPAN_EVENTS = CallEvents("span.start", "span.end", "span.error")
 _ERROR_STATUSES = ("timeout", "cancelled")
@@ -285,7 +286,7 @@ def _add_moment(run: RunBuilder, span_id: str, moment: Moment) -> None:
         run.add(moment.ts, "score", span_id, None, score)
     elif moment.name == names.CHOICE_EVENT:
         labels = {"part": "reply", "finish_reason": finish_reason(fields.get("finish_reason"))}
-        reply = as_one(read_messages(message_of(moment), "assistant"))
+        reply = merged("assistant", read_messages(message_of(moment), "assistant"))
         run.add(moment.ts, "message", span_id, None, labels, reply)
     elif moment.name in names.MESSAGE_EVENTS:
         for message in read_messages(message_of(moment), "user"):

@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from backtrail.formats.limits import embedded
-from backtrail.formats.messages import as_one, read_calls, read_messages, read_system, read_tools
+from backtrail.formats.messages import read_calls, read_messages, read_system, read_tools
 from backtrail.formats.traces import names
 from backtrail.formats.traces.attributes import Fields, Numbered, take, take_text, unflatten
 from backtrail.formats.traces.span import Attributes, ForeignSpan, Moment
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, Reply, ToolSchema
+from backtrail.providers.parts import merged
 
 _REASON = ("finish_reason",)
 
@@ -110,7 +111,7 @@ def _take_message_events(span: ForeignSpan) -> tuple[list[Message], list[dict[st
 
 
 def _reply(attributes: Attributes, said: list[Message], response: Any, reason: Any) -> Reply:
-    message = as_one(said or read_messages(response, "assistant"))
+    message = merged("assistant", said or read_messages(response, "assistant"))
     message.tool_calls += read_calls(take(attributes, names.REPLY_CALLS))
     message.reasoning += take_text(attributes, names.REPLY_REASONING) or ""
     reason = take(attributes, names.FINISH_REASON) or reason or _stated_reason(embedded(response))
