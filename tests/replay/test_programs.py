@@ -85,7 +85,7 @@ def test_an_agent_is_never_answered_by_an_equal_call_that_was_made_outside_it(la
 
 
 PRINTING = """
-    import datetime, os, time, uuid
+    import datetime, tempfile, time, uuid
     from kit import ask
 
     started = time.time()
@@ -95,6 +95,7 @@ PRINTING = """
     print()
     print("总计", len(reply) * 21)
     print(f"Done in {time.time() - started:.4f}s at {datetime.datetime.now()}, id {uuid.uuid4()}", object())
+    print("Saved to", tempfile.mktemp(), f"in a total time: {time.time() - started:.3f}")
     print(time.time() - started + 1e-9)
 """
 

@@ -71,9 +71,10 @@ def plan_trials(run: Run, faults: Sequence[str], numbers: Sequence[int] = ()) ->
         raise NoVerdictError("There is nothing to break: no recorded call here can have these faults.")
     if len(trials) > MAX_TRIALS and not chosen:
         firsts = sorted({(step.name, step.code): step.number for step in reversed(steps)}.values())
+        flags = " ".join(f"--step {number}" for number in firsts[:_SUGGESTED_STEPS])
         raise BacktrailError(
-            f"That would be {len(trials):,} replays, and the limit is {MAX_TRIALS:,}. Choose steps, "
-            f"such as the first of each kind: {' '.join(f'--step {number}' for number in firsts[:_SUGGESTED_STEPS])}"
+            f"That would be {len(trials):,} replays, and the limit is {MAX_TRIALS:,}. "
+            f"Choose steps, such as the first of each kind: {flags}"
         )
     return trials
 

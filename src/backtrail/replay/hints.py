@@ -8,6 +8,7 @@ from backtrail.model.run import Run
 from backtrail.redact import find_stand_ins
 from backtrail.replay.aftermath import Effects, end_labels, seen
 from backtrail.replay.difference import Difference
+from backtrail.replay.printed import OUTPUT
 from backtrail.replay.tape import redaction_of
 
 
@@ -19,6 +20,8 @@ def likely_causes(
             "Only the order differs. The likely cause is a set, whose order changes from process to process, "
             "or results that are collected as they finish. Sort them."
         )
+    if difference and difference.path == OUTPUT and recorded.tool_steps:
+        yield "Served tools change nothing in the process. If this line depends on that, mark them live=True."
     if unbound := _unbound_stand_ins(recorded, replayed):
         yield (
             f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it "

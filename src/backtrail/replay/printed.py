@@ -9,13 +9,17 @@ from backtrail.record.stdout import closing_output
 from backtrail.replay.difference import Difference
 from backtrail.replay.volatile import shape_of, stand_in_kind
 
+OUTPUT = "standard output"
+
 _COLOUR = r"\x1b\[[0-9;]*m"
 _REDRAWN = r"[\r\x08\x1b]"
 """A line that moves the cursor shows progress."""
 _TIMING = (
-    r"(?i)\d ?(?:[nuµm]?s|secs?|seconds?|秒|毫秒)(?![a-z])|\d ?\w*/s\b|\b0?0:\d\d:\d\d"
-    r"|\b(?:elapsed|took|latency|duration)(?![a-z])|耗时|用时"
+    r"(?i)\d ?(?:[nuµm]?s|secs?|seconds?|秒|毫秒)(?![a-z])|\d ?\w{0,9}/s\b|\b0?0:\d\d:\d\d"
+    r"|\b(?:elapsed|took|latency|duration)(?![a-z])|\btime\W{1,3}\d+\.\d|耗时|用时"
 )
+_PLACE = r"\b0x[0-9a-fA-F]{6,}|(?<![\w/:])(?:[A-Za-z]:)?(?:[/\\]+[\w.~-]+){2,}"
+"""An address in memory, or an absolute path."""
 _NUMBER = r"\d+(?:[.,]\d+)*(?:e-\d+)?"
 _WORD = r"(?<!\w)-\d+(?:\.\d+)?|\d+(?:\.\d+)?|[A-Za-z]+|[^\W\d]"
 """Spaces, rules and boxes depend on the terminal."""
@@ -39,7 +43,7 @@ def lost_line(recorded: Run, replayed: Run) -> Difference | None:
             added = [line for line, gist in zip(new_lines, new, strict=True) if gist not in old]
             nearest = extractOne(line, added)
             shown = excerpt(nearest[0], _SHOWN_CHARS) if nearest else None
-            return Difference("standard output", excerpt(line, _SHOWN_CHARS), shown)
+            return Difference(OUTPUT, excerpt(line, _SHOWN_CHARS), shown)
     return None
 
 
@@ -56,8 +60,8 @@ def _lines(text: str) -> list[str]:
 
 
 def _gist(line: str, period: Period) -> str:
-    """Without what changes from run to run: its own dates and times, ids, addresses and timings."""
-    fixed, tokens = shape_of(re.sub(r"0x[0-9a-fA-F]{6,}", "", line))
+    """Without what changes from run to run: its own dates and times, ids, places and timings."""
+    fixed, tokens = shape_of(re.sub(_PLACE, "", line))
     kept = ("" if _is_volatile(token, period) else token for token in tokens)
     line = "".join(part for pair in zip(fixed, (*kept, ""), strict=True) for part in pair)
     if re.search(_TIMING, line):
@@ -72,4 +76,6 @@ def _is_volatile(token: str, period: Period) -> bool:
 
 def _is_a_timing(line: str, run: Run) -> bool:
     """As `print(time.time() - started)` gives: more decimals than a result has, and within the run's time."""
-    return any(float(number) * 1000 <= (run.duration_ms or 0) for number in re.findall(r"\d+\.\d{6,}", line))
+    return any(
+        float(number) * 1000 <= (run.duration_ms or 0) for number in re.findall(r"\b\d+\.\d{6,}", line)
+    )

@@ -16,9 +16,10 @@ _LABELLED = re.compile(
     rf"|^(?:ACTION|TOOL|CALL|USE|RUN) ({_NAME})",
     re.MULTILINE,
 )
-_CALLED = re.compile(rf"(?<![\w.])({_NAME})[(\[]", re.ASCII)
+_CALLED = re.compile(rf"(?<![\w.])(?<!def )({_NAME})[(\[]", re.ASCII)
 _HEADING = re.compile(
-    rf"""(?:^[*#\s]{{0,4}}|[{{,]\s{{0,9}}")({_NAME})["*]{{0,2}} ?[:：]|<({_NAME})[ >]|^([A-Z_]{{3,64}}) """,
+    rf"^[*#\s]{{0,4}}({_NAME})\*{{0,2}} ?[:：]|^([A-Z_]{{3,64}}) |<({_NAME})[ >]"
+    rf'|\{{\s{{0,9}}"({_NAME})": ?\{{',
     re.MULTILINE,
 )
 _OBSERVATION = re.compile(r"(?i)observation|result|output|returned|response|观察|观测|结果|返回")
@@ -31,7 +32,7 @@ class TextRequests(NamedTuple):
     calls: list[str]
     """Spelled as only a call is: `Action: search`, `{"tool": "search"}`, `search(…)`."""
     headings: list[str]
-    """Spelled as a part of any answer may be too: `SEARCH: …`, `<search>`, `{"search": …}`."""
+    """Spelled as a part of any answer may be too: `SEARCH: …`, `<search>`, `{"search": {…}}`."""
 
 
 def text_requests(reply: str) -> TextRequests:
@@ -73,9 +74,8 @@ def find_text_tools(run: "Run") -> TextTools:
             held |= dict.fromkeys(names * (not _OBSERVATION.search(_last_said(following))))
         elif _OBSERVATION.search(told, 0, _OPENING_CHARS) and names[0] not in is_offered:
             # A loop answers a tool that the model made up, too.
-            is_offered[names[0]] = (
-                any(names[0] in message.text for message in step.prompt.messages) if step.prompt else False
-            )
+            messages = step.prompt.messages if step.prompt else ()
+            is_offered[names[0]] = any(names[0] in message.text for message in messages)
     # A loop also answers for a watched tool that it cannot call with the arguments given.
     watched = {letters(name) for name in (*held, *(step.name for step in run.tool_steps))}
     inferred = [name for name, offered in is_offered.items() if offered and letters(name) not in watched]
