@@ -22,6 +22,7 @@ class Front(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder = str(folder)
+        self.address = f"http://127.0.0.1:{self.server_port}"
         self.url = f"clickhouse://ada:{quote(PASSWORD, safe='')}@127.0.0.1:{self.server_port}"
         self.before_query = lambda sql: None
         self.cut_answers = False

@@ -2,6 +2,8 @@
 
 import pytest
 
+from backtrail.forward import Forwarder
+from backtrail.forward.sender import Sender
 from backtrail.settings import Settings
 from backtrail.store.base import StoreUnavailableError
 from backtrail.workspace import Workspace, erasure
@@ -55,6 +57,23 @@ def test_servers_divide_the_indexing_and_take_over_from_one_that_is_gone(servers
     assert (first.share(), first.indexer.pending()) == ([], left)
     monkeypatch.setattr("backtrail.store.clickhouse._SILENT_AFTER_S", 0)
     assert first.share(run_ids) == run_ids
+
+
+def test_only_one_server_forwards_to_a_destination(front, tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Sender, "deliver", lambda _, spans: sent.append(list(spans)))
+    # As if each had read the cursor before the other moved it.
+    monkeypatch.setattr(Workspace, "acknowledge", lambda *_: 1 / 0)
+    settings = [Settings(home=str(tmp_path / n), store=front.url, forward=(front.address,)) for n in "ab"]
+    with Workspace(settings[0]) as first, Workspace(settings[1]) as second:
+        forwarders = [Forwarder(first), Forwarder(second)]
+        assert all(forwarder.run_once() for forwarder in forwarders)
+        add(first, Script().llm().end())
+
+        for forwarder in forwarders:
+            forwarder.run_once()
+
+    assert len(sent) == 1
 
 
 def test_two_deletions_at_once_both_happen(front, servers):

@@ -40,7 +40,7 @@ def _showing(doing: str, total: int) -> Iterator[Callable[[int], None]]:
             from backtrail.terminal.progress import progress
 
             if not sys.stderr.isatty():
-                say(f"{doing} up to {total:,} runs. If this is stopped, it goes on from there next time.")
+                say(f"{doing} up to {total:,} runs. Stopping this loses nothing.")
             show = stack.enter_context(progress(doing, total))
         if show:
             show(unshown)

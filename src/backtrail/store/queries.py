@@ -107,7 +107,7 @@ def newest(
     while window and (since := _start_of_latest(store, query, window)):
         if len(rows := page(since)) == limit:
             return rows
-        window = 2 * window * limit // len(rows) if rows else 0
+        window = 2 * window * limit // len(rows) if 10 * len(rows) > limit else 0
     return page(query.since)
 
 

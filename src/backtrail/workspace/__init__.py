@@ -166,7 +166,7 @@ class Workspace:
         """The matching runs that hold every word and quoted phrase of `text`, newest first."""
         from backtrail.workspace.search import search
 
-        return search(self.store, self.indexer, self.typed, text, self._ready(query))
+        return search(self, text, self._ready(query))
 
     def stats(
         self,

@@ -1,7 +1,8 @@
 """Full-text search: the index names candidates, and each one's own text confirms it and gives snippets."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ import msgspec
 from backtrail.errors import BacktrailError
 from backtrail.store import words
 from backtrail.store.base import RunQuery, RunSummary
-from backtrail.store.interface import Store
-from backtrail.workspace.indexing import Indexer, batches
+from backtrail.workspace import Workspace
+from backtrail.workspace.indexing import batches
 from backtrail.workspace.typed import TypedValues
 
 MAX_CHARS = 1000
@@ -42,13 +43,13 @@ class _Term(NamedTuple):
     """Also within a longer word, as `timeout` is in `TimeoutError`."""
 
 
-def search(store: Store, indexer: Indexer, typed: TypedValues, text: str, query: RunQuery) -> list[Hit]:
+def search(workspace: Workspace, text: str, query: RunQuery) -> list[Hit]:
     if len(text) > MAX_CHARS:
         raise BacktrailError(f"The text to search for is over {MAX_CHARS:,} characters long.")
     if not words.words_of([text]):
         raise BacktrailError("Give at least one word or number to search for.")
-    hits = _hits(store, indexer, _readings(text, typed), query)
-    return list(islice(hits, query.offset, None if query.limit is None else query.offset + query.limit))
+    with closing(_hits(workspace, _readings(text, workspace.typed), query)) as hits:
+        return list(islice(hits, query.offset, None if query.limit is None else query.offset + query.limit))
 
 
 def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
@@ -63,8 +64,9 @@ def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
 
 
 def _hits(
-    store: Store, indexer: Indexer, readings: Sequence[Sequence[str]], query: RunQuery
-) -> Iterator[Hit]:
+    workspace: Workspace, readings: Sequence[Sequence[str]], query: RunQuery
+) -> Generator[Hit, None, None]:
+    store, indexer = workspace.store, workspace.indexer
     hashes = [words.words_of(reading, parts=False) for reading in readings]
     choices = [[_term(text) for text in reading] for reading in readings]
     page = msgspec.structs.replace(query, offset=0, limit=min(query.limit or _PAGE_RUNS, _PAGE_RUNS))
@@ -73,11 +75,13 @@ def _hits(
         # A run that arrives meanwhile pushes another on to the next page.
         summaries = {row.summary.id: row.summary for row in rows if row.summary.id not in seen}
         seen.update(summaries)
-        for batch in batches(list(summaries), _PAGE_RUNS):
-            for run in map(indexer.read, store.read(batch)):
-                found = (_snippets(words.passages(run), terms) for terms in choices)
-                if snippets := next(filter(None, found), None):
-                    yield Hit(summaries[run.id], snippets)
+        with workspace.progress("searching", len(summaries)) as advance:
+            for batch in batches(list(summaries), _PAGE_RUNS):
+                for run in map(indexer.read, store.read(batch)):
+                    found = (_snippets(words.passages(run), terms) for terms in choices)
+                    if snippets := next(filter(None, found), None):
+                        yield Hit(summaries[run.id], snippets)
+                advance(len(batch))
         if len(rows) != page.limit:
             return
         page.offset, page.limit = page.offset + len(rows), 2 * len(rows)

@@ -46,10 +46,9 @@ class Deleter:
         self._finish_all()
         self._drop_abandoned_marks()
         drop_stale_tallies(self._db)
-        self._db.command(
-            f"DELETE FROM {self._db.layout.local('state')} WHERE startsWith(key, 'crew ') AND changed_at < ?",
-            [int(time.time()) - _ABANDONED_AFTER_S],
-        )
+        if not self._db.in_process:
+            long_silent = f"startsWith(key, 'crew ') AND changed_at < {int(time.time()) - _ABANDONED_AFTER_S}"
+            self._db.command(f"DELETE FROM {self._db.layout.local('state')} WHERE {long_silent}")
         for table in (*_RUN_TABLES, "day_cells"):
             self._db.command(f"ALTER TABLE {self._db.layout.local(table)} APPLY DELETED MASK")
         if scrub:
