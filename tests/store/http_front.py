@@ -28,6 +28,9 @@ class Front(ThreadingHTTPServer):
         self.cut_answers = False
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
+    def handle_error(self, *_):
+        """A client that ends resets its connection, which is no fault."""
+
     def stop(self):
         self.shutdown()
         self.server_close()
