@@ -5,6 +5,8 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.harness import Row, python, report
@@ -27,6 +29,14 @@ print("lost" if any(message["content"] == "弄错了" for message in messages) e
 """
 
 
+@contextmanager
+def project() -> Iterator[str]:
+    """A new one for each measure, so that none pays for indexing another's runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "agent.py").write_text(PROGRAM, encoding="utf-8")
+        yield folder
+
+
 def seconds(folder: str, *words: str, **env: str) -> float:
     started = time.perf_counter()
     python("-m", "backtrail", *words, env={"BACKTRAIL_HOME": f"{folder}/home", **env}, cwd=folder)
@@ -41,12 +51,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", type=int, default=10_000, help="steps in the long run")
     large = parser.parse_args().large
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "agent.py").write_text(PROGRAM, encoding="utf-8")
-        for steps in (6, 1000, large):
+    for steps in (6, 1000, large):
+        with project() as folder:
             recording_s, replay_s = record(folder, steps), seconds(folder, "replay")
             figures = f"{replay_s:.2f} s", f"`run` {recording_s:.2f} s", "under twice `run`"
             report(Row(f"`replay` of {steps:,} steps", *figures, replay_s < 2 * recording_s))
+    with project() as folder:
         recording_s = record(folder, 32)
         commands = {
             "`fork --samples 20` of 32 steps": ("fork", "last", "--at=17", "--samples=20"),

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from backtrail.model.formatting import count
-from backtrail.model.messages import Usage
-from backtrail.model.run import Run, Step
 from backtrail.settings import Settings
 
 if TYPE_CHECKING:
@@ -57,6 +55,8 @@ class Ledger(msgspec.Struct):
 
 def price_of(model: str, metrics: dict[str, Any], settings: Settings) -> float | None:
     from backtrail.analysis.pricing import price_run
+    from backtrail.model.messages import Usage
+    from backtrail.model.run import Run, Step
 
     usage = Usage(*map(metrics.get, Usage.__struct_fields__))
     step = Step(id="", kind="llm", name=model, status="ok", usage=usage, started_at=time.time())
