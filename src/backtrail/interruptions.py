@@ -1,5 +1,6 @@
 """Tells the program's own exceptions from failures of the recording code that they interrupt."""
 
+from inspect import getargvalues
 from types import FrameType
 
 
@@ -14,7 +15,6 @@ def pass_on_interruption(error: BaseException) -> None:
 
 def _was_given(called: FrameType, caller: FrameType) -> bool:
     """Only a signal handler, of whatever kind, is passed the frame that it seems to be called from."""
-    return any(
-        value is caller or (type(value) is tuple and any(item is caller for item in value))
-        for value in called.f_locals.values()
-    )
+    names, rest, _, held = getargvalues(called)
+    more = held.get(rest or "")
+    return any(value is caller for value in (*map(held.get, names), *(more if type(more) is tuple else ())))

@@ -12,10 +12,7 @@ if TYPE_CHECKING:
 _HOOKS = "backtrail-hooks"
 
 
-def pytest_addoption(parser: "pytest.Parser", pluginmanager: "pytest.PytestPluginManager") -> None:
-    # Pytest would rewrite the assertions of the whole package that a plugin comes in, which makes importing
-    # Backtrail several times as slow in CI. It has no public way to decline.
-    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("backtrail")
+def pytest_addoption(parser: "pytest.Parser") -> None:
     group = parser.getgroup("backtrail")
     group.addoption(
         "--backtrail-record",

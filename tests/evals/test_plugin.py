@@ -98,21 +98,15 @@ def test_other_tests_are_left_alone(project):
         "test_other.py",
         """
         import sys
-        from importlib.machinery import SourceFileLoader
 
         def test_other(pytestconfig):
             loaded = {name for name in sys.modules if "backtrail" in name}
             assert loaded == {"backtrail", "backtrail.pytest_plugin"}
             around_each_test = pytestconfig.hook.pytest_runtest_call.get_hookimpls()
             assert not [hook for hook in around_each_test if "backtrail" in hook.plugin_name]
-
-            import backtrail.errors
-            assert isinstance(backtrail.errors.__loader__, SourceFileLoader)
         """,
     )
-    # As pytest itself does for a package that is installed from a wheel.
-    project.write("installed.py", "import pytest; pytest.register_assert_rewrite('backtrail')")
-    project.python("-m", "pytest", "-p", "installed", "-p", "backtrail.pytest_plugin", env=ALONE)
+    project.python("-m", "pytest", "-p", "backtrail.pytest_plugin", env=ALONE)
 
 
 def test_a_marker_that_a_fixture_adds_holds_the_calls_back(project):

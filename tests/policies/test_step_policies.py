@@ -222,6 +222,12 @@ async def test_a_coroutine_that_times_out_is_cancelled_and_its_own_timeouts_pass
         await own()
 
 
+def test_a_plain_function_that_returns_a_coroutine_is_refused_its_policies():
+    route = backtrail.tool(lambda: asyncio.sleep(0), name="route", timeout=60, retry=QUICK, fallback=str)
+    with pytest.raises(BacktrailError, match=r"route returns a coroutine.*async def"):
+        route()
+
+
 def test_a_step_cancelled_while_it_waits_to_retry_is_recorded_as_cancelled(recording):
     @backtrail.tool(retry=Retry(backoff_s=60), fallback=lambda: "guess")
     async def route():

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from backtrail import values
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
 
@@ -273,6 +275,27 @@ def test_what_a_signal_handler_raises_reaches_the_program(project, error):
         env={"BACKTRAIL_RAISE_INTERNAL_ERRORS": None},
     )
     assert result.stdout == "200\n"
+
+
+def test_code_that_looks_at_its_caller_and_fails_is_no_signal_handler():
+    class Nosy:
+        def __repr__(self):
+            caller = sys._getframe(1)
+            raise KeyError(caller.f_lineno)
+
+    assert b"opaque" in values.dump(Nosy())
+
+
+def test_a_fault_spoils_what_a_returned_coroutine_gives(project):
+    project.write(
+        "agent.py",
+        """
+        import asyncio, backtrail
+        print(asyncio.run(backtrail.tool(lambda: asyncio.sleep(0, "abcd"), name="search")()))
+        """,
+    )
+    assert project.cli("run", "--fault", "search:cut=1", "--", sys.executable, "agent.py").stdout == "ab\n"
+    assert project.cli("replay", "last").stdout == "ab\n"
 
 
 def test_a_tool_above_a_plain_decorator_on_a_coroutine_function_replays(project):

@@ -111,6 +111,10 @@ PLACES = {
         "Password - @@",
     ],
     "dXNlcjpwYXNzd29yZDEyMw==": ["Authorization: Basic @@"],
+    "x7Kp2mQ9": ["the password for bob is @@"],
+    "opensesame": ["curl -u bob:@@ https://a.cn", "create user 'bob'@'%' identified by '@@'"],
+    "Summer_2024": ["DB_PASSWORD_PROD=@@"],
+    "3f2b8c1e-aaaa-4bbb-8ccc-123456789abc": ["ARK_KEY=@@"],
     "839201": ["支付密码是@@"],
     "4821": ["my PIN is @@"],
     "13812345678": ["手机号@@", "张三,@@,北京", "+86@@", "0086@@", "86@@", "微信同号@@", "联系方式: @@"],
@@ -170,3 +174,36 @@ def test_the_value_goes_however_the_text_is_escaped(redactor, value):
             redacted = redactor.json(nested.encode())
             assert value not in json.loads(json.loads(redacted)["text"]), text
             assert redactor.json(redacted) == redacted, text
+
+
+ORDINARY = [
+    "密码RSA2048加密",
+    "修改密码 10:30:22 成功",
+    "reset password 2024/01/04 12:00",
+    "1Password 8.10.36 released",
+    "| password | varchar255 |",
+    "export the password as PKCS12",
+    "compass: N45E20, second pass: 10.25s",
+    "#define LED_PIN 100",
+    "docker run -u root:root img",
+    "rsync -u host:/srv/data .",
+    "docker run --name mongo -p 27017:27017 mongo",
+    "Each row is identified by 'id'",
+    "S3_KEY=uploads/2024/report.pdf",
+    "TOKEN_EXPIRE_SECONDS=31536000",
+    "TOKEN_ENCODING=cl100k_base",
+    'TOKEN_ENDPOINT = "/v1/oauth/token"',
+    "ISSUE_KEY=PROJ-1234",
+    "PASSWORD_HASHER=pbkdf2_sha256",
+    "The primary key is 3f2b8c1e-aaaa-4bbb-8ccc-123456789abc",
+    "the price per token gpt-4o-mini-2024-07-18",
+    "kubectl get secret my-app-tls-cert-2024-prod",
+    "private_key: CertificateIssuerPrivateKeyTypes,",
+    "remind me on 20250104",
+    "5110 5111 5112 5113 5513 5514 5515 5516 5517 5518 5519 5520",
+]
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_text_that_only_sounds_secret_is_kept(redactor, text):
+    assert redactor.text(text) == text

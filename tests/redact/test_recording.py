@@ -77,3 +77,30 @@ def test_no_secret_is_stored(project, server):
     for name, secret in secrets.items():
         for spelling in (secret[-16:].encode(), base64.b64encode(secret.encode())[:32]):
             assert spelling not in before + after, name
+
+
+def test_a_value_that_a_generator_yields_in_pieces_is_not_stored(project):
+    project.record("""
+        from types import SimpleNamespace
+        import backtrail
+
+        @backtrail.tool
+        def contacts():
+            yield from ["ann@corp.io", "bob@corp.io"]
+
+        @backtrail.llm
+        def model():
+            for text in ("call 1381", "234", "5678 now"):
+                yield SimpleNamespace(text=text)
+
+        @backtrail.agent
+        def main():
+            yield from (chunk.text for chunk in model())
+            yield from (" or 1860", "0123456")
+
+        print(len(set(contacts())), len(list(main())))
+    """)
+    stored = stored_bytes(project.home)
+    assert b"call 1381" not in stored
+    assert b"or 1860" not in stored
+    assert project.cli("replay", "last").stdout == "2 5\n"

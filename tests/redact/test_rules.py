@@ -245,6 +245,22 @@ def test_a_run_leaves_a_password_that_is_a_plain_word_in_its_prose(redactor):
     assert run.text("postgres is down") == "postgres is down"
 
 
+@pytest.mark.parametrize(
+    ("password", "later"),
+    [
+        ("test123", "latest123 test1234.py"),
+        ("1,2,3,4", [1, 2, 3, 4]),
+        ("1.234567", 21.2345678),
+        ("Mot de passe", "Mot de passe"),
+        ("请输入六位数字", "请输入六位数字"),
+    ],
+)
+def test_a_run_leaves_what_only_resembles_its_password(redactor, password, later):
+    run, data = redactor.for_run(), json.dumps(later, separators=(",", ":"), ensure_ascii=False).encode()
+    run.json(json.dumps({"password": password}).encode())
+    assert run.json(data) == data
+
+
 def test_values_are_found_at_any_distance_from_each_other(redactor):
     rng = random.Random(0)
     values = [samples.SHAPED[name](rng) for name in rng.choices(list(samples.SHAPED), k=600)]

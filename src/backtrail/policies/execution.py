@@ -55,8 +55,29 @@ class Policies:
 
 def with_policies(function: Function, policies: Policies, open_call: OpenCall) -> Function:
     limit, loop = (limit_coroutine, _async_loop) if policies.is_async else (limit_function, _loop)
-    limited = limit(function, policies.name, policies.timeout) if policies.timeout else function
+    checked = function if policies.is_async else _refusing_coroutines(function, policies.name)
+    limited = limit(checked, policies.name, policies.timeout) if policies.timeout else checked
     return functools.update_wrapper(loop(limited, policies, open_call), function)
+
+
+class _Misdeclared(BacktrailError):
+    """No retry or fallback may hide it."""
+
+
+def _refusing_coroutines(function: Function, name: str) -> Function:
+    """The policies would end with the call, before any of the work had begun."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if inspect.iscoroutine(result := function(*args, **kwargs)):
+            result.close()
+            raise _Misdeclared(
+                f"{name} returns a coroutine, so its timeout, retry, breaker or fallback would not apply. "
+                "Put them on an `async def` that awaits it."
+            )
+        return result
+
+    return checked
 
 
 def _loop(function: Function, policies: Policies, open_call: OpenCall) -> Function:
@@ -65,6 +86,8 @@ def _loop(function: Function, policies: Policies, open_call: OpenCall) -> Functi
         while True:
             try:
                 return drive(execution, function, args, kwargs)
+            except _Misdeclared:
+                raise
             except Exception as error:
                 if (wait_s := execution.schedule_retry(error)) is None:
                     if not execution.may_fall_back(error):

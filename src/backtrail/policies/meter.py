@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from backtrail.policies.budget import Budget
 
 _RESOURCES = ("tokens", "cost_usd", "time_s", "steps", "retries")
-_PRICE_IT = "Add it to `prices` in [tool.backtrail], or limit tokens too."
+_PRICE_IT = "Add its price to `prices` in [tool.backtrail], or give the Budget a limit on tokens too"
 _BYTES_PER_TOKEN = 4
 _MEDIA = re.compile(rb"[A-Za-z0-9+/]{256,}")
 """Base64, whose length says nothing of its tokens."""
@@ -38,7 +38,7 @@ class BudgetStop(Halt):
 
 def describe_breach(resource: str, limit: float, used: float | None) -> str:
     if used is None:
-        return f"a model has no known price, so the budget cannot hold {resource} to {limit:g}. {_PRICE_IT}"
+        return f"a model has no known price, so Budget(cost_usd={limit:g}) cannot be kept. {_PRICE_IT}"
     return f"the budget is spent: {resource} is at {used:g}, and the limit is {limit:g}"
 
 
@@ -153,7 +153,7 @@ def _cost_usd(call: Call, reply: Reply | None, result: Any) -> float | None:
     step.reply, step.usage = reply, reply.usage
     price_run(Run(id="", trace_id="", steps=[step]), call.recorder.settings)
     if step.cost_usd is None:
-        warn_once(f"{call.name} has no known price, so the cost budget cannot count it. {_PRICE_IT}")
+        warn_once(f"{call.name} has no known price, so the cost budget cannot count it. {_PRICE_IT}.")
     return step.cost_usd
 
 

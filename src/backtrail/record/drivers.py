@@ -11,6 +11,7 @@ from backtrail.model.pieces import TAG
 from backtrail.record.context import Scope, scope_var, using
 from backtrail.record.seam import Call, Directive
 from backtrail.values.encode import MAX_ITEMS
+from backtrail.values.restore import restore_loosely
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -40,7 +41,8 @@ def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) 
             result = function(*args, **kwargs)
         else:
             wait(directive)
-            result = _altered(directive, _start(directive, function, args, kwargs))
+            result = _start(directive, function, args, kwargs)
+            result = result if type(result) is CoroutineType else _altered(directive, result)
     except BaseException as error:
         operation.fail(error)
         raise
@@ -48,7 +50,7 @@ def drive(operation: Operation, function: Function, args: Args, kwargs: Kwargs) 
         scope_var.reset(token)
     if type(result) is CoroutineType:
         # A plain decorator on an `async def`: the work is still to come.
-        return _awaited(operation, _PERFORM, lambda: result, (), {})
+        return _awaited(operation, Directive(alter=(directive or _PERFORM).alter), lambda: result, (), {})
     operation.end(result)
     return result
 
@@ -173,10 +175,27 @@ class _Items:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if self._is_one_reply():
+            self._redact_across_items()
         if error is None or isinstance(error, GeneratorExit):
             self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
         else:
             self._operation.fail(error, self._items)
+
+    def _is_one_reply(self) -> bool:
+        """A model yields the pieces of a text, and so may an agent. A tool yields separate things."""
+        if isinstance(self._operation, Call):
+            return self._operation.kind == "llm"
+        return all(isinstance(item, str) for item in self._items)
+
+    def _redact_across_items(self) -> None:
+        recorder = self._operation.scope.recorder
+        try:
+            chunks = [loads(values.dump(item)) for item in self._items]
+            for index in recorder.content.redactor.chunks(chunks):
+                self._items[index] = restore_loosely(chunks[index])
+        except Exception as bug:
+            recorder.swallow(bug)
 
     def add(self, item: Any) -> Any:
         # One more than can be stored is enough to mark the whole as too large.

@@ -12,6 +12,8 @@ from backtrail.redact.scanner import Scanner
 _NAMED_KINDS = ("key", "password")
 _MIN_CHARS = 6
 _MIN_DIGITS = 8
+_UNMISTAKABLE_CHARS = 12
+"""A shorter value may be part of another word, as `test123` is of `latest123`."""
 _MAX_VALUES = 32
 
 
@@ -51,8 +53,10 @@ class Echoes:
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether text that equals `value` is surely the same credential, and no word or count."""
-    return len(value) >= _MIN_DIGITS if value.isdigit() else not is_plain_word(value)
+    """Whether text that equals `value` is surely the same credential, and no word, phrase or count."""
+    if value.isdigit():
+        return len(value) >= _MIN_DIGITS
+    return bool(re.search(r"\d|\A[!-~]+\Z", value)) and not is_plain_word(value)
 
 
 def _needle(value: str) -> bytes:
@@ -61,4 +65,4 @@ def _needle(value: str) -> bytes:
 
 @lru_cache(maxsize=256)
 def _scanner_of(value: str) -> Scanner:
-    return Scanner([rule_for(value)], [])
+    return Scanner([rule_for(value, whole_word=len(value) < _UNMISTAKABLE_CHARS)], [])

@@ -12,6 +12,7 @@ from backtrail.jsontext import dumps
 from backtrail.redact.escapes import Flat
 from backtrail.redact.labels import NOT_CREDENTIALS, is_placeholder
 from backtrail.redact.rule import Rule
+from backtrail.redact.stand_ins import NUMBER
 
 MIN_CHARS = 8
 MAX_CHARS = 4096
@@ -29,6 +30,8 @@ _ENDINGS = (
     "credentials",
     "_auth",
 )
+_JSON_SYNTAX = r"(?=.*[,:\[\]{}])(?:[-+\d\s.,:\[\]{}]|true|false|null)+"
+"""A value such as `1,2,3,4` may turn up outside any string, where no stand-in can go."""
 
 variables: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
 """The dictionary behind `os.environ`, which compares fifty times faster."""
@@ -67,10 +70,10 @@ def is_plain_word(value: str) -> bool:
     return len(value) < 16 and value.replace("-", "").replace("_", "").isalpha() and value[1:].islower()
 
 
-def rule_for(value: str) -> Rule:
+def rule_for(value: str, *, whole_word: bool = False) -> Rule:
     # A backslash and the letter after it may be read as an escape, so neither can be in the trigger.
     longest = max(re.split(r"\\+.?", value), key=len) if "\\" in value else value
-    return Rule("env", "".join(map(_spellings, longest)) or r"\\", partial(_find, value))
+    return Rule("env", "".join(map(_spellings, longest)) or r"\\", partial(_find, value, whole_word))
 
 
 def _spellings(character: str) -> str:
@@ -82,10 +85,14 @@ def _spellings(character: str) -> str:
     return rf"(?:\\*{encoded}|(?:\\+u....){{1,2}})"
 
 
-def _find(value: str, flat: Flat) -> Iterator[tuple[int, int, str]]:
+def _find(value: str, whole_word: bool, flat: Flat) -> Iterator[tuple[int, int, str]]:
+    if re.fullmatch(_JSON_SYNTAX, value):
+        return
     escaped = dumps(value)[1:-1]
     pattern = re.escape(Flat(escaped, 0, len(escaped)).text).replace(b"\xf6", rb"[\xf6-\xff]")
-    if value.isdigit():
+    if re.fullmatch(NUMBER, value):
         pattern = rb"(?<![\w.])%s(?!\w|\.\d)" % pattern
+    elif whole_word:
+        pattern = rb"(?:(?<![^\W_])|(?<=%%\w\w))%s(?![^\W_])" % pattern
     for hit in re.finditer(pattern, flat.text):
         yield *hit.span(), value

@@ -55,6 +55,7 @@ _CODE = (
     r"[A-Za-z_]\w*(?:\.[A-Za-z_]{1,20}\d?)+|[A-Za-z]+(?:_[A-Za-z]+)+\d?|"
     r"\$[a-z_]+|(?:~|\.{0,2})(?:/[a-z_.-]+)+"
 )
+_CLASS = r"(?=.*[a-z]{5})_?(?:[A-Z]++[a-z]{2,}+){2,}"
 _NAME = r"[a-z_]+\d?|[A-Z\d]+(?:_[A-Z\d]+)+"
 _PROSE_WORDS = frozenset(
     {"a", "and", "argument", "flag", "for", "if", "in", "is", "option", "or", "the", "to"}
@@ -67,7 +68,7 @@ def is_placeholder(value: str) -> bool:
 
 def looks_random(value: str) -> bool:
     """Whether `value` is unlike a word, a name in code or a sentence."""
-    if len(value) < 8 or " " in value or not value.isascii() or re.fullmatch(_CODE, value):
+    if len(value) < 8 or " " in value or not value.isascii() or re.fullmatch(f"{_CODE}|{_CLASS}", value):
         return False
     return bool(re.search(r"\d|[a-z][A-Z]{2}|[A-Z]{2}[a-z]", value)) or (len(value) >= 24 and value.isalpha())
 
@@ -196,7 +197,7 @@ def _is_password(label: re.Match[bytes], name: str, value: str, after: bytes) ->
     if re.fullmatch(_CODE, value):
         return False
     if re.search(r"\d|[^\w.?!'-]|\w[!?]\w", value):
-        return not re.fullmatch(r"\d{1,2}[-~+]\w*", value)
+        return not re.fullmatch(r"\d{1,2}[-~+]\w*|\d+(?:[:/]\d\d?){2}", value)
     # A plain word counts only where it stands alone, as in YAML or on a form.
     stands_alone = label["sign"] in (b":", "：".encode()) and not label["key"]
     return stands_alone and (after in b'\r\n"' or after[0] > 0x7F)

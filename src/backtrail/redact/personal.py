@@ -16,7 +16,8 @@ _TRIGGER_END = r"(?:\W|$)"
 _GAP = rf"(?:[ _-]?(?i:number|num|no\.?)|号码|號碼|字號|号|號)?(?:[\s:=#*\[{QUOTES}]|：|是|为|為|is){{0,8}}"
 
 _PHONE_NAMES = (
-    "phone|mobile|tel|fax|whatsapp|me at|me on|my number|手机|手機|电话|電話|座机|市話|联系方式|聯絡方式"
+    "phone|mobile|tel|fax|whatsapp|(?:call|text|reach|contact) me (?:at|on)|my number|"
+    "手机|手機|电话|電話|座机|市話|联系方式|聯絡方式"
 )
 _ID_NAMES = "ssn|social.security|id.?card|national.?id|身份证|身份證|身分證|证件|證件"
 _CARD_NAMES = "card.?number|card.?no|credit.?card|卡号|卡號|银行卡|銀行卡|信用卡"
@@ -28,6 +29,8 @@ _OTHER_NUMBER = (
 _RESERVED_DOMAIN = r"(?i)(?:.*\.)?(?:example\.(?:com|org|net)|example|test|invalid|localhost)"
 _FILE_ENDING = r"(?i).*\.(?:png|jpe?g|gif|svg|webp|js|css|json|txt|html?|pdf|ya?ml|service|tgz|lock|patch)"
 _ISSUERS = r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[045])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{14,17}"
+_TABLE_ROW = r"(?:[\dA-F]{4} ){8}[\dA-F]{4}"
+"""More groups than two cards have. In a table, one group in ten starts a valid number."""
 _MOBILE = r"1(?:3\d|4[5-9]|5[0-35-9]|6[2567]|7[0-8]|8\d|9[0-35-9])"
 _WIDE_DIGIT = r"\xef\xbc[\x90-\x99]"
 _BIRTH = r"(?:19|20)\d\d[01]\d[0-3]\d"
@@ -55,6 +58,8 @@ def _is_email(hit: re.Match[bytes]) -> bool:
 def _is_card(hit: re.Match[bytes]) -> bool:
     digits = _digits(hit)
     if not (re.fullmatch(_ISSUERS, digits) and is_luhn(digits)):
+        return False
+    if compiled(_TABLE_ROW).search(hit.string, max(0, hit.start() - 25), hit.end() + 25):
         return False
     return _is_unclaimed(hit) or follows(hit, r"(?i:card)[\w -]{0,8}\W{0,6}")
 

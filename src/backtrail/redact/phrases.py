@@ -18,16 +18,32 @@ _LINK = (
     rf"|{_BECOMES})? ?"
 )
 _NO_PASSWORD = (
-    r"(?i)(?:sha|md|aes|base|pbkdf|argon|utf|oauth|x|v)-?\d.*|\d+[-~]\d+|\d+[a-z-]+|\d{4}-\d\d-\d\d.*"
-    r"|.*[(\[{<=].*"
+    r"(?i)(?:sha|md|aes|rsa|sm|base|pbkdf|pkcs|argon|utf|iso|rfc|cve|oauth|varchar|x|v)"
+    r"-?\d{1,4}(?:id?|[lb]e)?(?:[-_.]\w+)*|\d+(?:[-~./:]\d+)+[a-z]{0,2}|\d+[a-z-]+|\d{4}-\d\d-\d\d.*|.*[(\[{<=].*"
 )
-"""Algorithms, versions, lengths, dates and code, which also follow the word and hold a digit."""
+"""Standards, versions, lengths, times and code, which also follow the word and hold a digit."""
+_WORDS = r"/?(?:(?:[A-Z]?[a-z]{1,15}+[A-Z]{0,3}|[A-Z]{1,15}|\d{1,10}|[a-z\d]{1,6})(?:[-_/:.]++|\Z))++"
+"""The name of a file, a model or a ticket."""
 _VARIABLE = "KEY|TOKEN|SECRET|PASSWORD"
-_OTHER_VARIABLE = r"[A-Z0-9_]*(?:PUBLI|CACHE|PRIMARY|SORT|PARTITION|_(?:FILE|PATH|URL|NAME|ID|ARN)\b)"
+_OTHER_VARIABLE = (
+    r"[A-Z0-9_]*(?:PUBLI|CACHE|PRIMARY|SORT|PARTITION|IDEMPOTENCY"
+    r"|_(?:FILE|PATH|URL|NAME|ID|ARN|ADDRESS|HASHER|SHA256|FINGERPRINT)\b)"
+)
 
 
 def _is_typed_password(hit: re.Match[bytes]) -> bool:
     return is_given(hit) and not compiled(_NO_PASSWORD).fullmatch(hit[1])
+
+
+def _is_opaque(hit: re.Match[bytes]) -> bool:
+    """People make passwords of words, but no service makes keys of them."""
+    return is_random(hit) and (b"PASSWORD" in hit[0] or not compiled(_WORDS).fullmatch(hit[1]))
+
+
+def _is_login(hit: re.Match[bytes]) -> bool:
+    """Other programs take a user and a group, or a host and a path."""
+    is_curl = b"curl" in hit.string[max(0, hit.start() - 140) : hit.start()]
+    return is_given(hit) and (is_curl or not compiled(r"[a-z_./-]+|:.*").fullmatch(hit[1]))
 
 
 def _quoted_after(trigger: str, before: str) -> Rule:
@@ -38,15 +54,14 @@ def _quoted_after(trigger: str, before: str) -> Rule:
 
 def _after_flag(program: str, flag: str) -> Rule:
     before = rf"(?:{program}) (?:[\w.:@=-]+ ){{0,8}}?{flag}"
-    return pattern_rule(
-        "password", rf"{before}[^ ]", rf"{before}{_Q}?{OPENS_STRING}((?![-$]){_WORD}++)", is_given
-    )
+    value = rf"{_Q}?{OPENS_STRING}((?![-$]|[\d.]+:\d){_WORD}++)"
+    return pattern_rule("password", rf"{before}[^ ]", before + value, is_given)
 
 
 def _random_after(trigger: str, before: str) -> Rule:
     """Where the words are too common to go by alone, the value must be long and random."""
     token = r"(?!0x)([\w+/.-]{19,}[\w+/]=*)"
-    return pattern_rule("key", rf"(?:{trigger})[\w+/.\\-]{{20}}", f"(?:{before}){token}", is_random)
+    return pattern_rule("key", rf"(?:{trigger})[\w+/.\\-]{{20}}", f"(?:{before}){token}", _is_opaque)
 
 
 RULES = (
@@ -54,7 +69,7 @@ RULES = (
         "password",
         rf"{escaped_or_not(_PASSWORD)}(?:{escaped_or_not(_BECOMES)}|[ |\x27a-z.@-]{{0,24}} )? ?"
         rf"(?:{_RAW_Q})?[!#-+.-Z_a-z-]*\d",
-        rf"(?i:{_PASSWORD})(?=[ \x27\x80-\xff]|(?<=[\x80-\xff])){_LINK}\x27?"
+        rf"(?i:{_PASSWORD})(?<![a-z]pass:)(?=[ \x27\x80-\xff]|(?<=[\x80-\xff])){_LINK}\x27?"
         rf"((?={_WORD}*\d){_WORD}{{5,}}(?![.,;:)?|]){_WORD})",
         _is_typed_password,
     ),
@@ -62,12 +77,14 @@ RULES = (
         "password",
         rf"(?:PIN|{escaped_or_not('cv[vc]2?|安全码|安全碼')})"
         rf"(?:[ :={QUOTES}\\]|{escaped_or_not('is|：|是|为|為|码|碼')})+\d{{3}}",
-        rf"(?<![A-Za-z])(?:PIN(?:码|碼)?|(?i:cv[vc]2?)|安全码|安全碼)(?:[ :={QUOTES}]|is|：|是|为|為){{0,6}}"
+        rf"(?<![A-Za-z])(?:PIN(?!\W{{0,4}}\d{{3}}\b)(?:码|碼)?|(?i:cv[vc]2?)|安全码|安全碼)"
+        rf"(?:[ :={QUOTES}]|is|：|是|为|為){{0,6}}"
         r"(\d{3,8})(?![.-]\d|\w)",
     ),
     _quoted_after(
         rf"(?i:identified (?:with \w+ )?by|with (?:\w+ )?password)|PASSWORD {_RAW_Q}",
-        r"(?:(?i:identified (?:with \w+ )?by|with (?:\w+ )?password)|PASSWORD) ",
+        r"(?:(?:IDENTIFIED|(?i:(?:user|to) (?!is |be )\S{1,80}+ identified)) (?i:(?:with \w+ )?by)"
+        r"|(?i:with (?:\w+ )?password)|PASSWORD) ",
     ),
     _quoted_after(rf"(?:[Aa]uth[ =]*|login)\({_RAW_Q}", rf"(?:[Aa]uth[ =]*|login)\({_Q}[\w.@-]++{_Q}, ?"),
     _quoted_after(rf"type={_RAW_Q}password", rf"type={_Q}password{_Q}[^<>]{{0,100}}? value="),
@@ -77,7 +94,7 @@ RULES = (
         r"(?:-u|--user)[ \\\x22\x27\xf6-\xff,]+[\w.@-]+:",
         rf"[\s{QUOTES}](?:-u|--user)[ ,{QUOTES}]{{1,4}}[\w.@-]++:"
         rf"(?!//|\d{{1,5}}\b|\$)([^\s\\{QUOTES}]{{4,}}+)",
-        is_given,
+        _is_login,
     ),
     _after_flag("mysql(?:dump|admin)?", "-p"),
     _after_flag("sshpass|docker login|az login|mongo(?:sh|dump)?", "-p "),
@@ -88,11 +105,11 @@ RULES = (
         rf"(?:_KEY|(?:{_VARIABLE})_[A-Z0-9_]+)(?:{_RAW_Q})? ?[:=]",
         rf"(?<![A-Z0-9_])(?!{_OTHER_VARIABLE})[A-Z0-9_]{{0,40}}?(?:{_VARIABLE})(?:_[A-Z0-9_]{{1,20}}+)?"
         rf"{_Q}? ?[:=] ?{_Q}?{OPENS_STRING}((?!https?:)(?:(?![,;(){{}}<>\[\]]){_WORD})++)(?![(\[])",
-        is_random,
+        _is_opaque,
     ),
     _random_after(
         rf"(?i:key)(?: is | provided: | ?{escaped_or_not('是|为|為|：')} ?)",
-        r"(?<!public )(?<![\w-])(?i:key)(?: is | provided: | ?(?:是|为|為|：) ?)",
+        r"(?<!public )(?<!primary )(?<![\w-])(?i:key)(?: is | provided: | ?(?:是|为|為|：) ?)",
     ),
     _random_after(
         rf"(?i:token|secret|api.?key) |{escaped_or_not('密钥|秘钥|密鑰|金鑰|令牌')}",

@@ -10,7 +10,7 @@ from backtrail.redact.echoes import Echoes, is_distinctive
 from backtrail.redact.rule import Hit
 from backtrail.redact.rulebook import Rulebook
 from backtrail.redact.scanner import apart
-from backtrail.redact.streams import Edit, redact_frames
+from backtrail.redact.streams import Edit, redact_frames, redact_payloads
 from backtrail.settings import Settings
 
 
@@ -58,6 +58,10 @@ class Redactor:
         if assembled and self.json(assembled) is assembled:
             return frames
         return redact_frames(frames, self._edits)
+
+    def chunks(self, chunks: list[Any]) -> set[int]:
+        """`stream` for a list of JSON data, which is changed in place. Answers where."""
+        return redact_payloads(chunks, self._edits)
 
     def replacements(self, data: bytes) -> dict[str, str]:
         """The live value, unescaped, behind each stand-in that `json(data)` adds, in order."""

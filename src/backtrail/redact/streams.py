@@ -37,18 +37,20 @@ def redact_frames(frames: list[Frame], edits_of: Callable[[bytes], list[Edit]]) 
     parsed = [frame.payload() for frame in frames]
     is_json = [isinstance(payload, dict | list | str) for payload in parsed]
     payloads = [parsed[n] if is_json[n] else _data_of(frame.text) for n, frame in enumerate(frames)]
-    channels: dict[tuple[Any, ...], list[_Piece]] = defaultdict(list)
-    for number in range(len(frames)):
-        for channel, holder, key in _strings(payloads, number):
-            channels[channel].append(_Piece(number, holder, key))
-    changed = {
-        number for pieces in channels.values() if len(pieces) > 1 for number in _redact(pieces, edits_of)
-    }
     redacted = list(frames)
-    for number in changed:
+    for number in redact_payloads(payloads, edits_of):
         data = dumps(payloads[number]).decode() if is_json[number] else payloads[number]
         redacted[number] = Frame(frames[number].ms, _with_data(frames[number].text, data))
     return redacted
+
+
+def redact_payloads(payloads: list[Any], edits_of: Callable[[bytes], list[Edit]]) -> set[int]:
+    """Rewrite them in place, and answer which changed."""
+    channels: dict[tuple[Any, ...], list[_Piece]] = defaultdict(list)
+    for number in range(len(payloads)):
+        for channel, holder, key in _strings(payloads, number):
+            channels[channel].append(_Piece(number, holder, key))
+    return {number for pieces in channels.values() if len(pieces) > 1 for number in _redact(pieces, edits_of)}
 
 
 def _strings(payloads: list[Any], number: int) -> Iterator[tuple[tuple[Any, ...], Any, str | int]]:

@@ -136,18 +136,18 @@ def _array(cls: Any, value: Any) -> Any:
 
 def _exception(name: str, value: Any) -> BaseException:
     """An exception is worth having even where a part of it, or its very class, cannot be had."""
-    args = _loosely(value["args"])
+    args = restore_loosely(value["args"])
     try:
         cls: Any = _loaded_class(name)
     except UnrestorableError:
         bases = [base for base in map(_exception_class, value.get("bases", ())) if base]
-        cls = stand_in_class(name, bases, _loosely(value.get("text", "")))
+        cls = stand_in_class(name, bases, restore_loosely(value.get("text", "")))
     _require(issubclass(cls, BaseException), "an exception")
     error: BaseException = (
         cls.from_exception_data(*args) if is_validation_error(cls) else build_exception(cls, args)
     )
-    vars(error).update(_loosely(value["state"]))
-    if isinstance(cause := _loosely(value.get("cause")), BaseException):
+    vars(error).update(restore_loosely(value["state"]))
+    if isinstance(cause := restore_loosely(value.get("cause")), BaseException):
         error.__cause__ = cause
     return error
 
@@ -159,12 +159,12 @@ def _exception_class(name: str) -> type[BaseException] | None:
     return None
 
 
-def _loosely(data: Any) -> Any:
+def restore_loosely(data: Any) -> Any:
     """With a description in place of each part that cannot be rebuilt."""
     if type(data) is list:
-        return [_loosely(item) for item in data]
+        return [restore_loosely(item) for item in data]
     if type(data) is dict and TAG not in data:
-        return {key: _loosely(item) for key, item in data.items()}
+        return {key: restore_loosely(item) for key, item in data.items()}
     try:
         return _restore(data)
     except UnrestorableError:
