@@ -10,7 +10,18 @@ parser.add_argument("--data", help="a folder of labelled runs; without it, diagn
 options = parser.parse_args()
 
 benchmarks = [
-    [name] for name in ("recording", "capture", "redaction", "policies", "replay", "bisect", "diff", "evals")
+    [name]
+    for name in (
+        "recording",
+        "capture",
+        "redaction",
+        "policies",
+        "replay",
+        "rerunning",
+        "bisect",
+        "diff",
+        "evals",
+    )
 ]
 benchmarks += [["ingest", *(["--mlflow-python", options.mlflow_python] if options.mlflow_python else [])]]
 benchmarks += [[name] for name in ("store", "viewer", "fleet", "crashes", "soak")]

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -18,6 +19,14 @@ from typing import Any
 from benchmarks.harness import Row, median_ms, prose, python, report, under, versus
 
 OTEL_IMPORTS = "import opentelemetry.sdk.trace, opentelemetry.sdk.trace.export"
+FIRST_CALLS = {
+    "backtrail": "import backtrail; backtrail.init(); backtrail.tool(lambda: 1)()",
+    "otel": f"{OTEL_IMPORTS}; import opentelemetry.exporter.otlp.proto.http.trace_exporter as http; "
+    "import os; sdk = opentelemetry.sdk.trace; provider = sdk.TracerProvider(); "
+    "exporter = http.OTLPSpanExporter(os.environ['SINK_URL']); "
+    "provider.add_span_processor(sdk.export.BatchSpanProcessor(exporter)); "
+    "provider.get_tracer('benchmark').start_span('work').end()",
+}
 Traced = Callable[..., Any]
 
 
@@ -164,8 +173,15 @@ def rows() -> Iterator[Row]:
         "ms",
         2,
     )
+    ours_ms, peer_ms = (median_ms(partial(_first_call, tracer)) - bare for tracer in ("backtrail", "otel"))
+    yield versus("From import to the first recorded call", ours_ms, "OTel SDK", peer_ms, "ms", 2)
     added_ms = _start_ms("-m", "backtrail", "run", "--", sys.executable) - _start_ms()
     yield under("`backtrail run`, added to a program's start", added_ms, 100, "ms")
+
+
+def _first_call(tracer: str) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        python("-c", FIRST_CALLS[tracer] + "; import os; os._exit(0)", env={"BACKTRAIL_HOME": home})
 
 
 def _start_ms(*launcher: str) -> float:
