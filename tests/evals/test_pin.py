@@ -156,6 +156,12 @@ def test_a_failed_run_points_to_its_fixed_fork(project):
     assert "2 passed" in run_tests(moved(project))
 
 
+def test_a_fork_that_missed_its_expectation_is_pinned_as_a_failure(project):
+    project.python(project.write("agent.py", GUARDED))
+    project.cli("fork", "last", "--at", "2", "--live-tools", "--expect", "no such answer", code=1)
+    assert "missed its --expect" in " ".join(project.cli("pin", "last").stdout.split())
+
+
 def test_a_run_from_a_file_starts_only_what_the_user_names(project):
     project.python(project.write("agent.py", GUARDED))
     project.cli("export", "last", "--format", "jsonl", "-o", "run.jsonl")

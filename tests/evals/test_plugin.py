@@ -128,6 +128,22 @@ def test_a_marker_that_a_fixture_adds_holds_the_calls_back(project):
     assert "has no recording" in run_tests(project, code=1)
 
 
+def test_an_argument_that_quotes_a_named_secret_can_be_asserted(project):
+    project.write(
+        "test_login.py",
+        """
+        import backtrail
+        from backtrail.testing import assert_tool_called
+
+        def test_login(backtrail_run):
+            backtrail.tool(lambda password: True, name="check")("hunter22")
+            backtrail.tool(lambda text: True, name="type")("hunter22")
+            assert_tool_called(backtrail_run(), "type", arguments={"text": "hunter22"})
+        """,
+    )
+    assert "1 passed" in run_tests(project)
+
+
 def test_each_assertion_can_fail(project):
     from backtrail import testing
 

@@ -261,12 +261,14 @@ def test_what_a_signal_handler_raises_reaches_the_program(project, error):
 
         signal.signal(signal.SIGALRM, on_alarm)
         echo, caught = backtrail.tool(lambda value: value), 0
-        echo(Row((1,)))
+        # The first call from a line reads its source, and `linecache` takes any OSError for its own.
+        call = lambda: echo(Row((1, 2)))
+        call()
         for turn in range(200):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.0001 + turn * 1e-6)
                 for _ in range(2000):
-                    echo(Row((1, 2)))
+                    call()
                 time.sleep(0.01)
             except {error}:
                 caught += 1

@@ -60,7 +60,7 @@ def with_policies(function: Function, policies: Policies, open_call: OpenCall) -
     return functools.update_wrapper(loop(limited, policies, open_call), function)
 
 
-class _Misdeclared(BacktrailError):
+class MisdeclaredStep(BacktrailError):
     """No retry or fallback may hide it."""
 
 
@@ -71,7 +71,7 @@ def _refusing_coroutines(function: Function, name: str) -> Function:
     def checked(*args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutine(result := function(*args, **kwargs)):
             result.close()
-            raise _Misdeclared(
+            raise MisdeclaredStep(
                 f"{name} returns a coroutine, so its timeout, retry, breaker or fallback would not apply. "
                 "Put them on an `async def` that awaits it."
             )
@@ -86,7 +86,7 @@ def _loop(function: Function, policies: Policies, open_call: OpenCall) -> Functi
         while True:
             try:
                 return drive(execution, function, args, kwargs)
-            except _Misdeclared:
+            except MisdeclaredStep:
                 raise
             except Exception as error:
                 if (wait_s := execution.schedule_retry(error)) is None:

@@ -19,11 +19,12 @@ def assert_tool_called(
     """The tool was called, with at least these `arguments`, exactly `times` times. Gives the first call."""
     _fail_on(tool_rules.missing_tool(run, [name]))
     calls = tool_rules.calls_of(run, name)
-    wanted = _spellings(arguments) if arguments else [{}]
-    matching = [step for step in calls if any(_has(step.input, spelling) for spelling in wanted)]
+    wanted = _spellings(arguments) if arguments else {}
+    matching = [step for step in calls if _has(step.input, wanted)]
     if not matching:
         seen = "".join(f"\n  step {step.number}: {excerpt(step.input, 200)}" for step in calls[:10])
-        raise AssertionError(f"No call of {name} had the arguments {excerpt(wanted[-1], 200)}:{seen}")
+        redacted = {key: spellings[0] for key, spellings in wanted.items()}
+        raise AssertionError(f"No call of {name} had the arguments {excerpt(redacted, 200)}:{seen}")
     if times is not None and len(matching) != times:
         steps = ", ".join(str(step.number) for step in matching)
         raise AssertionError(
@@ -68,20 +69,21 @@ def assert_cost_under(run: Run, usd: float) -> None:
         raise AssertionError(f"The run cost {cost(spent)}, which is not under {cost(usd)}.")
 
 
-def _spellings(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """As given, and as a recording made here holds them: an address, say, as its stand-in."""
+def _spellings(arguments: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Each argument as a run may hold it: redacted, as given, or hidden as a secret that it knew of."""
     from backtrail.redact import Redactor
 
-    data = values.dump(dict(arguments))
-    return [
-        values.plain(loads(text))
-        for text in (data, Redactor(current_settings(), create_key=False).json(data))
-    ]
+    redactor, data = Redactor(current_settings(), create_key=False), values.dump(dict(arguments))
+    redacted, given = (values.plain(loads(text)) for text in (redactor.json(data), data))
+    return {
+        key: [hidden, value, *(redactor.stand_ins_for(value) if isinstance(value, str) else ())]
+        for (key, value), hidden in zip(given.items(), redacted.values(), strict=True)
+    }
 
 
-def _has(given: Any, wanted: dict[str, Any]) -> bool:
+def _has(given: Any, wanted: dict[str, list[Any]]) -> bool:
     fields = given if isinstance(given, dict) else {}
-    return all(key in fields and fields[key] == value for key, value in wanted.items())
+    return all(key in fields and fields[key] in spellings for key, spellings in wanted.items())
 
 
 def _fail_on(breach: tool_rules.Breach | None) -> None:

@@ -63,9 +63,12 @@ def source_of_test(run: Run, name: str, call: Call, folder: Path, project: Path)
 
 
 def has_failed(run: Run) -> bool:
-    return run.status in ("failed", "crashed") or any(
-        s.name == "passed" and s.value is False for s in run.scores
-    )
+    is_marked_down = any(score.name == "passed" and score.value is False for score in run.scores)
+    return run.status in ("failed", "crashed") or is_marked_down or missed_goal(run)
+
+
+def missed_goal(run: Run) -> bool:
+    return any(note.type == "fork.result" and note.attrs.get("grade") == "failed" for note in run.notes)
 
 
 def _docstring(run: Run) -> str:

@@ -23,7 +23,7 @@ from backtrail.replay.program import Program
 from backtrail.replay.tape import redaction_of
 from backtrail.settings import Settings
 from backtrail.store.base import RunQuery
-from backtrail.testing.pin_source import Call, Code, source_of_test
+from backtrail.testing.pin_source import Call, Code, has_failed, source_of_test
 from backtrail.testing.recordings import recording_of
 from backtrail.workspace import Workspace
 
@@ -65,8 +65,8 @@ def edit_of(run: Run) -> dict[str, Any]:
 def fixed_fork(workspace: Workspace, run: Run) -> str | None:
     """The id of a healthy fork of `run` whose fix is in the code."""
     forks = workspace.summaries(RunQuery(parent_run_id=run.id, origin="fork"))
-    healthy = (fork.id for fork in forks if fork.status == "ok" and fork.health == "healthy")
-    return next((id for id in healthy if not edit_of(workspace.get(id))), None)
+    healthy = (workspace.get(fork.id) for fork in forks if fork.status == "ok" and fork.health == "healthy")
+    return next((fork.id for fork in healthy if not (edit_of(fork) or has_failed(fork))), None)
 
 
 def _check_change_is_in_the_code(run: Run) -> None:

@@ -58,7 +58,7 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
     from backtrail.model.formatting import short_id
     from backtrail.terminal.console import stdout_console
     from backtrail.terminal.style import next_step
-    from backtrail.testing.pin_source import has_failed
+    from backtrail.testing.pin_source import has_failed, missed_goal
     from backtrail.testing.pinning import edit_of, fixed_fork
 
     console, ref = stdout_console(), short_id(run.id)
@@ -78,8 +78,10 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
         )
     commands = [f"pytest {shlex.quote(test.as_posix())}"]
     if has_failed(run) or workspace.diagnose(run).health == "unhealthy":
+        is_miss = run.status == "ok" and missed_goal(run)
         console.print(
-            "This run failed. The test proves that the failure repeats. It does not prove that the agent is "
+            f"{'This fork missed its --expect or --check' if is_miss else 'This run failed'}. "
+            "The test proves that the failure repeats. It does not prove that the agent is "
             "right, and it will fail once you fix the bug. "
             "To keep a fix fixed, make it in your code, and pin a fork.",
             style="warn",
