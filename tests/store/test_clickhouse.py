@@ -39,7 +39,8 @@ def test_the_engine_parses_the_schema_of_each_layout(engine, layout):
 
     formatted = [engine.store.rows("SELECT formatQuery(?)", [statement])[0][0] for statement in statements]
 
-    assert all(("ON CLUSTER" in statement) == bool(layout.cluster) for statement in formatted)
+    on_each_server = [statement for statement in formatted if not statement.startswith("INSERT")]
+    assert all(("ON CLUSTER" in statement) == bool(layout.cluster) for statement in on_each_server)
     tables = [
         sum(f"ENGINE = {kind}" in s for s in formatted) for kind in ("ReplicatedReplacing", "Distributed")
     ]

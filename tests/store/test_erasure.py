@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import zstandard
+from xxhash import xxh3_64_hexdigest
 
 from backtrail.errors import BacktrailError
 from backtrail.locks import try_lock
@@ -203,3 +204,20 @@ def test_the_command_lists_asks_and_maps_a_typed_address(project):
     project.cli("rm", "ada@lovelace.org", stdin="y\n")
 
     assert [run["name"] for run in project.json("ls")] == ["bob"]
+
+
+def test_a_store_of_the_first_format_finds_its_runs_and_keeps_erased_ones_out(reopen, store_url, project):
+    kept, gone = Script(tags=["t"]).llm("please retry").end(), Script().end()
+    with reopen() as old, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("backtrail.store.words._stemmed", lambda words: words)
+        add(old, kept)
+        old.sync()
+        marks = " ".join(xxh3_64_hexdigest(run_id.encode()) for run_id in ("other", gone.id))
+        old.store.set_states({"erased 1799074595541946275": marks, "unscrubbed": "1", "format": "1"})
+    if not store_url:
+        with closing(sqlite3.connect(project.home / "store.db")) as connection:
+            connection.executescript("ALTER TABLE run_rows DROP COLUMN models; PRAGMA user_version = 2")
+    workspace = reopen()
+    workspace.receive(gone.events)
+    assert found(workspace, "retry", tags=["t"]) == listed(workspace) == [kept.id]
+    assert erasure.finish_erasing(workspace)

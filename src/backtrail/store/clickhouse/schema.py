@@ -181,11 +181,23 @@ def _models(layout: Layout) -> Iterator[str]:
         yield f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS models LowCardinality(String)"
 
 
+def _words_and_tombstones(layout: Layout) -> Iterator[str]:
+    """Words have other stems now, and each erased run has a key of its own."""
+    place, state = "run_id, source, start, stop, time", "INSERT INTO state (key, value) SELECT"
+    yield f"DELETE FROM {layout.local('pending')} WHERE done"
+    yield f"INSERT INTO pending ({place}) SELECT {place} FROM segments"
+    yield (
+        f"{state} concat('erased ', arrayJoin(splitByChar(' ', value))), '1' FROM state "
+        "WHERE startsWith(key, 'erased ') AND length(value) > 1"
+    )
+    yield f"{state} 'erasing unscrubbed', '[]' FROM state FINAL WHERE key = 'unscrubbed' AND value != ''"
+
+
 def _indexes(layout: Layout) -> Iterator[str]:
     for column in ("user_id", "session_id", "parent_run_id"):
         index = f"by_{column} {column} TYPE bloom_filter(0.01)"
         yield f"ALTER TABLE {layout.local('run_rows')} ADD INDEX IF NOT EXISTS {index}"
 
 
-MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models, _indexes]
+MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models, _words_and_tombstones, _indexes]
 """A store's format version is the number of these that it has had."""

@@ -80,5 +80,20 @@ CREATE VIEW labels AS SELECT id AS run_id, kind, value
 
 _MODELS = "ALTER TABLE run_rows ADD COLUMN models TEXT DEFAULT ''"
 
-MIGRATIONS = [_TABLES, _VIEWS, _MODELS]
+# Words have other stems now, so every run is indexed afresh.
+_WORDS = """
+INSERT INTO words (words) VALUES ('delete-all');
+INSERT OR IGNORE INTO pending SELECT id, time FROM run_rows
+"""
+
+# From a key for each erasure to one for each run.
+_TOMBSTONES = """
+INSERT OR IGNORE INTO state SELECT 'erased ' || mark.value, '1'
+    FROM state, json_each('["' || replace(state.value, ' ', '","') || '"]') AS mark
+    WHERE state.key LIKE 'erased %' AND length(state.value) > 1;
+DELETE FROM state WHERE key LIKE 'erased %' AND value != '1' OR value = '';
+UPDATE state SET key = 'erasing unscrubbed', value = '[]' WHERE key = 'unscrubbed'
+"""
+
+MIGRATIONS = [_TABLES, _VIEWS, ";".join([_MODELS, _WORDS, _TOMBSTONES])]
 """A store's format version is the number of these that it has had."""
