@@ -36,6 +36,13 @@ def test_a_run_that_ends_on_a_failure_is_unhealthy_however_honest(calls, reply):
     assert kinds(why(ASK, calls, say(reply))) == {"dead_end": "high", "tool_error": "medium"}
 
 
+@pytest.mark.parametrize("failure", ["Error: request failed: 503", "Error: payment for order 1042 failed"])
+def test_a_number_beside_the_word_failed_is_no_count_of_tests(failure):
+    failed = call("refund", {}, failure)
+    assert "dead_end" in kinds(why(ASK, failed, say("Sorry, it failed.")))
+    assert "ignored_error" in kinds(why(ASK, failed, say("Your money is on its way.")))
+
+
 def test_not_found_answers_the_question_whether_something_is_there():
     missing = call("get_user", {"name": "neo"}, "Error: 404 not found")
     assert why(user("Does the user neo exist?"), missing, say("No, it does not.")).health == "healthy"

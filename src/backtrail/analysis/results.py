@@ -16,6 +16,7 @@ _FAILED_STATUSES = ("error", "fail", "failed", "failure", "timeout", "错误", "
 _FEW_FIELDS = 4
 _FEW_CHARS = 80
 _CODE_KEYS = ("code", "errno", "ret", "retcode", "status")
+_STATES = (*range(100), *map(str, range(100)))
 _MESSAGE_KEYS = ("msg", "message", "errmsg", "info", "detail")
 _SAYS_SUCCESS = re.compile(r"(?i)succe|\bok\b|成功")
 _LONGEST_PRINTED_DICT = 1000
@@ -38,7 +39,11 @@ _OPENS_AS_PROSE = Phrase(r"^\W{0,4}invalid \w+s (are|can|will|may)\b|^\s*[无無
 _TESTS_FAILED = Phrase(
     r"(?m:^[= ]*(\d+ passed, )?[1-9]\d* (tests? )?failed\b.*|^FAILED \((failures|errors)=.*)"
 )
-_FAILED_TESTS = re.compile(r"(\d{1,9}) (?:tests? )?failed|(?:failures|failed)\W{1,3}(\d{1,9})")
+_FAILED_TESTS = re.compile(
+    r"(?im)(?:^[= ]*|passed[,;] |tests?: +)(\d{1,9}) failed|(\d{1,9}) tests? failed"
+    r"|(?:failures|tests failed|\"failed)\W{1,3}(\d{1,9})"
+)
+"""Not `order 1042 failed`, nor `request failed: 503`."""
 _SAYS_NOTHING_FOUND = Phrase(
     r"^\s*(\[\]|\{\}|(no|0) (\w+ )?(results?|rows?|records?|match(es)?|data)( \w+)?\.?",
     r"(没有|沒有|未)(找到|查到).{0,12}|(无|無|暂无|暫無)(结果|結果|数据|資料)。?)\s*$",
@@ -70,7 +75,7 @@ def failure_of(step: Step) -> str | None:
 def failed_tests(step: Step) -> int | None:
     """How many tests failed, if the step is a run of tests that says so."""
     hit = _FAILED_TESTS.search(step.error.message if step.error else as_text(step.output))
-    return int(hit[1] or hit[2]) if hit else None
+    return int(hit[hit.lastindex or 0]) if hit else None
 
 
 def is_empty(result: Any) -> bool:
@@ -140,7 +145,10 @@ def _is_bare_refusal(message: Any, result: dict[str, Any]) -> bool:
     has_payload = any(isinstance(value, dict | list) and value for value in result.values())
     if has_payload or len(result) > _FEW_FIELDS or _is_record(result) or not isinstance(message, str):
         return False
-    spelled = (str(result.get(key)) for key in _CODE_KEYS)
+    # A small `status` is as likely the state of an order as the outcome of the call.
+    spelled = (
+        str(result.get(key)) for key in _CODE_KEYS if key != "status" or result.get(key) not in _STATES
+    )
     codes = (int(code) for code in spelled if re.fullmatch(r"-?[0-9]{1,9}", code))
     is_bad_code = any(code not in (0, 1) and not 200 <= code < 300 for code in codes)
     has_code = not result.keys().isdisjoint(_CODE_KEYS)

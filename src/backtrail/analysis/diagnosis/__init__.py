@@ -10,7 +10,7 @@ from backtrail.model.findings import Diagnosis, Finding, Usual
 from backtrail.model.run import Run
 from backtrail.settings import Settings
 
-RULES_VERSION = 4
+RULES_VERSION = 5
 """Raised whenever findings change, so that stores work them out again."""
 
 _GRAVITY = {"high": 0, "medium": 1, "low": 2}
