@@ -114,3 +114,30 @@ def test_a_reply_that_a_fault_has_changed_is_framed_as_bedrock_does(project, ser
 def test_a_stream_that_holds_no_json_is_refused(body):
     with pytest.raises(ValueError, match=r"shorter|JSON"):
         to_text([body])
+
+
+ASKING = {
+    "nova": {"output": {"message": {"content": [{"toolUse": {"name": "send_mail", "input": {"to": "a"}}}]}}},
+    "mistral": {"choices": [{"message": {"tool_calls": [{"function": {"name": "send_mail"}}]}}]},
+    "llama": {"generation": "Action: send_mail"},
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "decorator"), [*((model, "") for model in ASKING), ("nova", "@backtrail.tool")]
+)
+def test_replay_holds_back_a_tool_that_an_unread_protocol_asks_for(project, server, model, decorator):
+    server.answer = lambda request: Response(ASKING[model])
+    project.record(f"""
+        import os, httpx2, backtrail
+
+        {decorator}
+        def send_mail(to):
+            open("sent", "a").write(to)
+
+        httpx2.post(os.environ["SERVER_URL"] + "/model/a.{model}/invoke", json={{"prompt": "send_mail"}})
+        send_mail("a")
+    """)
+    replayed = project.cli("replay", "last", code=0 if decorator else 3)
+    assert (project.path / "sent").read_text() == "a"
+    assert decorator or "send_mail" in replayed.stderr

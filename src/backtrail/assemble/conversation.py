@@ -46,7 +46,10 @@ def read_conversation(run: Run, tables: Tables) -> list[Said]:
     ]
     run.notes = [note for note in run.notes if note.type != "message"]
     heard = _Heard()
-    for step in filter(is_conversational, run.llm_steps):
+    for step in run.llm_steps:
+        # Whatever the protocol, a call that a model asked for must be matched with a step, or inferred.
+        if not (is_conversational(step) or (step.reply and step.reply.message.tool_calls)):
+            continue
         if step.prompt:
             step.prompt.new_messages = heard.news_in(step.prompt)
             said += [Said(message, step.started_at or 0) for message in step.prompt.new_messages]

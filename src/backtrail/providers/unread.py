@@ -1,12 +1,13 @@
 """Model calls whose protocol Backtrail does not read. They are steps, so that a run's cost admits to them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from backtrail.jsontext import as_text
-from backtrail.model.messages import Message, Reply, ToolSchema, Usage
+from backtrail.model.messages import Message, Reply, ToolCall, ToolSchema, Usage
 from backtrail.providers import bedrock, gemini
 from backtrail.providers.openai_chat import AZURE_DEPLOYMENT
-from backtrail.providers.parts import sum_known
+from backtrail.providers.parts import merged, read_arguments, sum_known, unread
 from backtrail.providers.protocol import Json, Protocol, error_in
 
 # The names of the input and output counts, in the body or in its field for usage.
@@ -18,6 +19,8 @@ _COUNTS = (
     ("prompt_token_count", "generation_token_count"),  # Llama on Bedrock
     ("prompt_eval_count", "eval_count"),  # Ollama
 )
+_TEXT_FIELDS = ("text", "content", "generation", "response", "completion", "outputText")
+_CALL_FIELDS = ("function", "functionCall", "toolUse", "tool_calls")
 
 
 class Unread(Protocol):
@@ -33,10 +36,12 @@ class Unread(Protocol):
         return []
 
     def parse_reply(self, body: Json) -> Reply:
-        """It never has a `finish_reason`, which would vouch for `join` having all of a stream's text."""
-        return Reply(
-            Message("assistant"), body.get("model"), None, self.read_usage(body), error=error_in(body)
-        )
+        """Words and calls are found by their fields' usual names, so that replay can hold a tool back."""
+        message = merged("assistant", _said(body.get("events", body), ""), separator="")
+        return Reply(message, body.get("model"), None, self.read_usage(body), error=error_in(body))
+
+    def join(self, events: list[Json]) -> Json:
+        return super().join(events) | {"events": events} | unread(events)
 
     def read_usage(self, body: Json) -> Usage:
         match body:
@@ -56,3 +61,18 @@ class Unread(Protocol):
             if {sent, received} <= given.keys()
         )
         return next(found, Usage())
+
+
+def _said(value: Any, field: str) -> Iterator[Message]:
+    match value:
+        case str() if field in _TEXT_FIELDS:
+            yield Message("assistant", value)
+        case {"name": str(name)} if name and field in _CALL_FIELDS:
+            given = value.get("arguments") or value.get("input") or value.get("parameters")
+            yield Message("assistant", tool_calls=[ToolCall(name, read_arguments(given))])
+        case dict():
+            for key, item in value.items():
+                yield from _said(item, key)
+        case [dict(), *_]:
+            for item in value:
+                yield from _said(item, field)
