@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from backtrail.errors import BacktrailError
+from backtrail.forward.cursor import Cursor
 from backtrail.model.events import as_body, encode_events
 from backtrail.store.base import Segment
-from backtrail.store.segments import from_journal
+from backtrail.store.segments import events_of, from_journal
 from backtrail.workspace import RunNotFoundError, indexing
 from tests.store.runs import EVERYTHING, Script, add, listed
 
@@ -84,17 +85,18 @@ def test_each_destination_has_a_cursor_that_outlives_packing_and_restarts(worksp
         workspace.add(run.events[start : start + 2])
     workspace.sync()
 
-    first = workspace.changes("otlp", limit=2)
-    assert first.events == run.events[:4]
-    assert workspace.changes("otlp", limit=2) == first
-    workspace.acknowledge("otlp", first.position)
+    cursor = Cursor(workspace.store, "otlp")
+    first = cursor.waiting(limit=2)
+    assert events_of(first)[0] == run.events[:4]
+    assert cursor.waiting(limit=2) == first
+    cursor.move_past(first[-1])
 
-    rest = reopen().changes("otlp")
-    assert rest.events == run.events[4:]
-    workspace.acknowledge("otlp", rest.position)
-    workspace.acknowledge("otlp", first.position)
-    assert workspace.changes("otlp").segments == []
-    assert workspace.changes("fleet").events == run.events
+    rest = Cursor(reopen().store, "otlp").waiting()
+    assert events_of(rest)[0] == run.events[4:]
+    cursor.move_past(rest[-1])
+    cursor.move_past(first[-1])
+    assert cursor.waiting() == []
+    assert events_of(Cursor(workspace.store, "fleet").waiting())[0] == run.events
 
 
 def test_an_annotation_is_redacted_and_reaches_lists_without_a_body_being_opened(workspace, monkeypatch):

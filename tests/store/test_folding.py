@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backtrail.errors import BacktrailError
+from backtrail.forward.cursor import Cursor
 from backtrail.locks import try_lock
 from backtrail.model.events import HEADER_LINE
 from backtrail.settings import Settings
@@ -79,7 +80,7 @@ def test_a_damaged_line_is_named_and_kept_and_the_rest_is_read(workspace, projec
     assert (len(run.steps), run.status) == (3, "ok")
     assert "gap" in [obstacle.kind for obstacle in run.obstacles]
     assert warnings == [f"run {RUN.id} has 1 damaged line. The rest of it is whole."]
-    assert b"\x00\xff garbage" in workspace.changes("anywhere").segments[0].lines
+    assert b"\x00\xff garbage" in next(workspace.store.read([RUN.id]))[0].lines
 
 
 def test_a_journal_of_a_newer_version_is_left_alone(project):
@@ -144,7 +145,7 @@ def test_reading_makes_no_data_folder_and_notices_one_that_appears(open_workspac
     workspace = open_workspace(auto_prune=True)
     assert listed(workspace) == workspace.search("ada@lovelace.org", EVERYTHING) == []
     assert workspace.stats(EVERYTHING, ["tool"]).overall.runs == 0
-    assert list(workspace.sql("SELECT * FROM runs").rows) == workspace.changes("otlp").segments == []
+    assert list(workspace.sql("SELECT * FROM runs").rows) == Cursor(workspace.store, "otlp").waiting() == []
     assert workspace.diagnose(workspace.build(RUN.events)).health
     assert not workspace.upkeep()
     with pytest.raises(RunNotFoundError):

@@ -1,6 +1,7 @@
 """Finding runs by reference and by filter, and how little is derived to do it."""
 
 from datetime import date, datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -177,3 +178,20 @@ def test_the_command_takes_the_filters_of_the_viewer(project):
     ]
 
     assert [run["id"] for run in project.json("ls", *flags)] == [failed.id]
+
+
+def test_listing_all_of_many_new_runs_does_not_list_them_after_each_batch(open_workspace, monkeypatch):
+    monkeypatch.setattr("backtrail.workspace.indexing.BATCH_RUNS", 1)
+    monkeypatch.setattr(queries, "listed", listing := Mock(wraps=queries.listed))
+    add(workspace := open_workspace(), *(Script().end() for _ in range(30)))
+    assert len(workspace.summaries(EVERYTHING)) == 30
+    assert listing.call_count < 10
+
+
+def test_a_tag_that_is_stored_as_a_stand_in_is_counted_at_new_prices(open_workspace):
+    workspace = open_workspace()
+    tags = [workspace.typed.redacted("ada@lovelace.org")]
+    add(workspace, *(Script(tags=tags).llm(model="house").end() for _ in range(2)))
+    workspace.sync()
+    priced = open_workspace(prices={"house": Price(input=1, output=10)})
+    assert priced.stats(RunQuery(tags=["ada@lovelace.org"], limit=None)).overall.cost_usd == 0.004

@@ -8,10 +8,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from backtrail.errors import BacktrailError
+from backtrail.forward.cursor import Cursor
 from backtrail.forward.destinations import Destination, destinations_of
 from backtrail.forward.news import FORWARDED, completed_by
-from backtrail.model.events import Event
+from backtrail.model.events import Event, read_events
 from backtrail.record.guard import warn_once
+from backtrail.store.base import StoreUnavailableError
+from backtrail.store.segments import Stored
 
 if TYPE_CHECKING:
     from backtrail.formats.traces.span import ForeignSpan
@@ -50,7 +53,9 @@ class _Feed:
 
     def _send_changes(self) -> None:
         workspace, destination = self._workspace, self._destination
-        if not (self._is_mine() and workspace.changes(destination.cursor, limit=1).segments):
+        cursor = Cursor(workspace.store, destination.cursor)
+        workspace.fold()
+        if not (self._is_mine() and cursor.waiting(limit=1)):
             return
         from backtrail.forward.sender import Sender
         from backtrail.workspace.turns import turn
@@ -58,25 +63,22 @@ class _Feed:
         # `serve` and a program's helper may both be forwarding.
         taking_turn = turn(workspace.settings.home_path, destination.cursor.replace(":", "-"), wait=False)
         with taking_turn as has_turn, closing(Sender(destination)) as sender:
-            while (
-                has_turn and self._is_mine() and (changes := workspace.changes(destination.cursor)).segments
-            ):
-                if refused := sender.deliver(self._spans(changes.events)):
+            while has_turn and self._is_mine() and (segments := cursor.waiting()):
+                if refused := sender.deliver(self._spans(segments)):
                     warn_once(f"{destination.label} refused {refused} of the spans sent to it.")
-                workspace.acknowledge(destination.cursor, changes.position)
+                cursor.move_past(segments[-1])
 
     def _is_mine(self) -> bool:
         """Of several servers on one store, only one sends to a destination."""
         return bool(self._workspace.share([self._destination.cursor], job=self._destination.cursor))
 
-    def _spans(self, events: list[Event]) -> Iterator["ForeignSpan"]:
+    def _spans(self, segments: list[Stored]) -> Iterator["ForeignSpan"]:
         from backtrail.formats.intake import MALFORMED
         from backtrail.formats.traces.outgoing import spans_of
-        from backtrail.store.base import StoreUnavailableError
 
-        by_run = defaultdict(list)
-        for event in events:
-            by_run[event.run_id].append(event)
+        by_run: dict[str, list[Event]] = defaultdict(list)
+        for segment in segments:
+            by_run[segment.run_id] += read_events(segment.lines.split(b"\n"), [])
         for run_id, new in by_run.items():
             try:
                 run = self._workspace.get(run_id)

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from backtrail.errors import BacktrailError
-from backtrail.model.events import Event, read_events
+from backtrail.model.events import Event
 from backtrail.model.findings import Diagnosis, Health
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Origin, Run, RunStatus, Score
@@ -45,18 +45,6 @@ class Added(msgspec.Struct):
     events: list[Event]
     """Those that the store did not have."""
     new_run_ids: list[str]
-
-
-class Changes(msgspec.Struct):
-    """What was stored after a destination's cursor, oldest first."""
-
-    segments: list[Segment]
-    position: int
-    """To be acknowledged once the segments are delivered."""
-
-    @property
-    def events(self) -> list[Event]:
-        return [event for segment in self.segments for event in read_events(segment.lines.split(b"\n"), [])]
 
 
 class RunSummary(msgspec.Struct, kw_only=True):

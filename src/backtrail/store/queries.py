@@ -79,8 +79,8 @@ def within_limit(store: Store, query: RunQuery) -> Sql:
 
 
 def may_match(store: Store, query: RunQuery) -> Sql:
-    """The runs that `query` could match, whatever the prices, the rules and the stand-ins."""
-    fixed = replace(query, health=None, finding=None, note=None, at_least={}, user_id=None, session_id=None)
+    """The runs that `query` could match, whatever the prices and the rules."""
+    fixed = replace(query, health=None, finding=None, note=None, at_least={})
     return within_limit(store, fixed) if fixed == query else where(store, fixed)
 
 

@@ -105,7 +105,12 @@ def words_of(texts: Iterable[str], *, parts: bool = True) -> set[int]:
 def words_in(run: Run) -> set[int]:
     """They include its earlier labels, so that a run never loses a word that an erasure would then miss."""
     labelling = (event.attrs for event in run.events if event.type in ("run.start", "run.update"))
-    earlier = [attrs.get(label) for attrs in labelling for label in _LABELS]
+    earlier = [
+        attrs[key]
+        for attrs in labelling
+        for key in _LABELS
+        if key in attrs and attrs[key] != getattr(run, key)
+    ]
     return words_of([*(passage.text for passage in passages(run)), *_leaves(earlier, 0)])
 
 

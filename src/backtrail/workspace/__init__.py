@@ -11,8 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from xxhash import xxh3_64_hexdigest
-
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
 from backtrail.model.events import Event, encode_events
@@ -20,7 +18,7 @@ from backtrail.model.findings import Diagnosis
 from backtrail.model.run import Run
 from backtrail.settings import Settings
 from backtrail.store import folding, open_store, queries, tombstones
-from backtrail.store.base import Added, Changes, RunQuery, RunSummary, Segment, SessionSummary
+from backtrail.store.base import Added, RunQuery, RunSummary, SessionSummary
 from backtrail.store.interface import ALL_RUNS, Sql, Store, Table
 from backtrail.store.machine import machine_id
 from backtrail.store.segments import ANNOTATIONS, events_of, from_events, key_of, keys_in
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
 
 __all__ = ["RunNotFoundError", "Workspace"]
 
-_CHANGES_BYTES = 8 * 2**20
 _UPKEEP_S = 10
 _DERIVED_COLUMNS = r"cost|usd|priced|health|finding|labels|columns|(?<!\()\*"
 """Something that a query must hold to read what depends on prices and rules."""
@@ -140,16 +137,7 @@ class Workspace:
 
         It rests on how the events arrived, so no label and no borrowed id can make it true.
         """
-        try:
-            segments = self._open().lookup.segments(run.id)
-        except RunNotFoundError:
-            return False
-        machine = machine_id(self._home, create=False) or UNSTORED
-        if not (own := [segment for segment in segments if segment.machine in (machine, UNSTORED)]):
-            return False
-        recorded = set(encode_events(events_of(own)[0]).splitlines())
-        claimed = [event for event in run.events if event.type not in ANNOTATIONS]
-        return bool(claimed) and recorded.issuperset(encode_events(claimed).splitlines())
+        return self._open().lookup.recorded_here(run)
 
     # Many runs
 
@@ -185,8 +173,9 @@ class Workspace:
         from backtrail.workspace.statistics import statistics
 
         objectives = [parse_slo(text) for text in (self.settings.slos if slos is None else slos)]
+        query = self._as_stored(query)
         unindexed = self.sync(within_s=within_s, among=queries.may_match(self.store, query))
-        stats = statistics(self.store, self._as_stored(query), by, objectives, drift)
+        stats = statistics(self.store, query, by, objectives, drift)
         stats.unindexed_runs = unindexed
         return stats
 
@@ -238,18 +227,6 @@ class Workspace:
         event.attrs, event.body = self._content.labels(attrs or {}), self._content.keep(dumps(body))
         self.store.append([from_events({key_of(event): event}, machine_id(self._home, create=True))])
 
-    def changes(self, destination: str, limit: int = 200) -> Changes:
-        """What was stored since `destination` last acknowledged: at most `limit` segments, or about 8 MB."""
-        self.fold()
-        position = int(self.store.state(_cursor(destination)) or 0)
-        stored = self.store.stored_after(position, limit, _CHANGES_BYTES)
-        segments = [Segment(s.run_id, s.source, s.offset, s.end, s.lines) for s in stored]
-        return Changes(segments, stored[-1].seq if stored else position)
-
-    def acknowledge(self, destination: str, position: int) -> None:
-        if position > int(self.store.state(_cursor(destination)) or 0):
-            self.store.set_state(_cursor(destination), str(position))
-
     # Keeping up
 
     def fold(self, journals: Sequence[folding.Journal] | None = None) -> None:
@@ -292,15 +269,16 @@ class Workspace:
         return is_behind
 
     def _ready(self, query: RunQuery) -> RunQuery:
-        """Fold the journals, and give `query` in the store's own terms."""
-        with self._notices.as_far_as_possible():
-            self.fold()
+        query = self._as_stored(query)
         # New rules can give any run a finding, and a list must not wait for the whole store.
         if (query.finding or query.health) and self.sync(within_s=0.1):
             self._warn("some older runs have yet to be diagnosed. `backtrail stats` brings all up to date.")
-        return self._as_stored(query)
+        return query
 
     def _as_stored(self, query: RunQuery) -> RunQuery:
+        """Fold the journals, and give `query` in the store's own terms."""
+        with self._notices.as_far_as_possible():
+            self.fold()
         return self.typed.query(query, lambda probe: bool(self.indexer.prepare_page(probe)))
 
     def _open(self) -> _Opened:
@@ -316,8 +294,3 @@ class Workspace:
         from backtrail.record.content import Content
 
         return Content(self.settings)
-
-
-def _cursor(destination: str) -> str:
-    # An address can hold a credential.
-    return f"cursor {xxh3_64_hexdigest(destination.encode())}"

@@ -172,7 +172,7 @@ class Indexer:
         return xxh32_intdigest(canonical([ROWS_VERSION, RULES_VERSION, settings, prices])) or 1
 
     def _page_with_pending(self, query: RunQuery, words: AnyWords) -> list[queries.Listed]:
-        pending = self._store.pending()
+        pending, stride = self._store.pending(), BATCH_RUNS
         with self._notices.progress("indexing", len(pending)) as advance:
             while True:
                 page = queries.listed(self._store, query, words)
@@ -180,9 +180,11 @@ class Indexer:
                 # A few are all taken, since one of them may turn out to have moved off the page.
                 if not pending or (len(pending) > BATCH_RUNS and pending[0][1] < oldest):
                     return page
-                self._index_pending(batch := [run_id for run_id, _ in reversed(pending[:BATCH_RUNS])])
-                advance(len(batch))
-                del pending[:BATCH_RUNS]
+                for batch in batches([run_id for run_id, _ in reversed(pending[:stride])], BATCH_RUNS):
+                    self._index_pending(batch)
+                    advance(len(batch))
+                # The page may be as long as the store, so it is looked at ever less often.
+                pending, stride = pending[stride:], 2 * stride
 
     def _index_pending(self, run_ids: Sequence[str]) -> None:
         """Index those of the runs that nobody else has meanwhile."""

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from backtrail.errors import BacktrailError
-from backtrail.model.run import REHEARSALS
+from backtrail.model.events import encode_events
+from backtrail.model.run import REHEARSALS, Run
 from backtrail.store import folding, queries
 from backtrail.store.base import RunQuery
 from backtrail.store.interface import Store
-from backtrail.store.segments import Stored, events_of, from_journal
+from backtrail.store.machine import machine_id
+from backtrail.store.segments import ANNOTATIONS, Stored, events_of, from_journal
 from backtrail.workspace.notices import Notices
 
-UNSTORED = "unstored"
+_UNSTORED = "unstored"
 """In place of the data folder's id, on segments that are read straight from its journals."""
 
 HOW_TO_START = "Record a run with `backtrail run -- python agent.py`, or try `backtrail demo`."
@@ -57,6 +59,18 @@ class Lookup:
         for problem in problems:
             self._notices.warn(problem)
         return segments
+
+    def recorded_here(self, run: Run) -> bool:
+        try:
+            segments = self.segments(run.id)
+        except RunNotFoundError:
+            return False
+        machine = machine_id(self._home, create=False) or _UNSTORED
+        if not (own := [segment for segment in segments if segment.machine in (machine, _UNSTORED)]):
+            return False
+        recorded = set(encode_events(events_of(own)[0]).splitlines())
+        claimed = [event for event in run.events if event.type not in ANNOTATIONS]
+        return bool(claimed) and recorded.issuperset(encode_events(claimed).splitlines())
 
     def _why_missing(self, ref: str) -> str:
         if ref and os.path.isdir(ref):
@@ -107,4 +121,6 @@ class Lookup:
 
 def _read_in_place(journals: Sequence[folding.Journal], warn: Callable[[str], None]) -> Iterator[Stored]:
     for journal in journals:
-        yield from (from_journal(segment, UNSTORED) for segment in folding.read_journal(journal, 0, warn, []))
+        yield from (
+            from_journal(segment, _UNSTORED) for segment in folding.read_journal(journal, 0, warn, [])
+        )
