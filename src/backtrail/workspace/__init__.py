@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import dumps
-from backtrail.model.events import Event, encode_events
+from backtrail.model.events import Event
 from backtrail.model.findings import Diagnosis
 from backtrail.model.run import Run
 from backtrail.settings import Settings
@@ -21,10 +21,10 @@ from backtrail.store import folding, open_store, queries, tombstones
 from backtrail.store.base import Added, RunQuery, RunSummary, SessionSummary
 from backtrail.store.interface import ALL_RUNS, Sql, Store, Table
 from backtrail.store.machine import machine_id
-from backtrail.store.segments import ANNOTATIONS, events_of, from_events, key_of, keys_in
+from backtrail.store.segments import from_events, key_of, keys_in
 from backtrail.workspace.building import build, read_events
 from backtrail.workspace.indexing import Indexer
-from backtrail.workspace.lookup import UNSTORED, Lookup, RunNotFoundError
+from backtrail.workspace.lookup import Lookup, RunNotFoundError
 from backtrail.workspace.notices import Notices, Progress, say, silently
 from backtrail.workspace.typed import TypedValues
 
