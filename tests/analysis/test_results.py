@@ -93,6 +93,7 @@ def test_recovery_needs_a_later_success_of_the_same_purpose(error, then, recover
         ({"code": 10000, "msg": "Success"}, False),
         ({"code": 200, "msg": "已受理"}, False),
         ({"status": 2, "message": "已发货"}, False),
+        ({"code": 482913, "message": "Code sent"}, False),
         ({"code": 404, "message": "An old page", "tags": ["http"]}, False),
         ("{'a': {1, 2}, 'b': ...}", False),
         ("{'unfinished': ", False),

@@ -16,7 +16,6 @@ _FAILED_STATUSES = ("error", "fail", "failed", "failure", "timeout", "错误", "
 _FEW_FIELDS = 4
 _FEW_CHARS = 80
 _CODE_KEYS = ("code", "errno", "ret", "retcode", "status")
-_STATES = (*range(100), *map(str, range(100)))
 _MESSAGE_KEYS = ("msg", "message", "errmsg", "info", "detail")
 _SAYS_SUCCESS = re.compile(r"(?i)succe|\bok\b|成功")
 _LONGEST_PRINTED_DICT = 1000
@@ -145,12 +144,9 @@ def _is_bare_refusal(message: Any, result: dict[str, Any]) -> bool:
     has_payload = any(isinstance(value, dict | list) and value for value in result.values())
     if has_payload or len(result) > _FEW_FIELDS or _is_record(result) or not isinstance(message, str):
         return False
-    # A small `status` is as likely the state of an order as the outcome of the call.
-    spelled = (
-        str(result.get(key)) for key in _CODE_KEYS if key != "status" or result.get(key) not in _STATES
-    )
-    codes = (int(code) for code in spelled if re.fullmatch(r"-?[0-9]{1,9}", code))
-    is_bad_code = any(code not in (0, 1) and not 200 <= code < 300 for code in codes)
+    spelled = (str(result.get(key)) for key in _CODE_KEYS)
+    # A small code is as likely an order's state or the weather, and a long one a postcode or a share's.
+    is_bad_code = any(re.fullmatch(r"-\d+|[3-9]\d\d|[1-9]\d{3,4}", code) for code in spelled)
     has_code = not result.keys().isdisjoint(_CODE_KEYS)
     return (is_bad_code and not _SAYS_SUCCESS.search(message)) or (has_code and bool(_in_text(message)))
 

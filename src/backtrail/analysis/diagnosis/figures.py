@@ -40,6 +40,7 @@ _WORD_VALUES = {
     **dict(zip("零一二三四五六七八九两兩", [*range(10), 2, 2], strict=True)),
 }
 _WORD_POWERS = {"hundred": 100, "thousand": 1000, "million": 10**6, "十": 10, "百": 100, "千": 1000}
+_NEXT_UNIT = {"百": "十", "千": "百", "万": "千", "萬": "千"}
 _ENGLISH_WORD = "|".join(word for word in _WORD_VALUES | _WORD_POWERS if word.isascii())
 _HAS_ENGLISH_NUMBER = Phrase(rf"\b({_ENGLISH_WORD})\b")
 _ENGLISH_NUMBER = re.compile(
@@ -127,6 +128,8 @@ def _chinese_in_digits(text: str) -> str:
 def _chinese_value(spelling: str) -> int:
     if all(character in _WORD_VALUES for character in spelling):
         return int("".join(str(_WORD_VALUES[character]) for character in spelling))
+    # Speech leaves the last unit out: "两千五" is 2,500.
+    spelling += _NEXT_UNIT.get(spelling[-2], "") if spelling[-1] in _WORD_VALUES else ""
     high, myriad, low = spelling.replace("萬", "万").rpartition("万")
     return _value(high) * 10_000 * bool(myriad) + _value(low)
 
