@@ -119,6 +119,7 @@ def test_a_stream_that_holds_no_json_is_refused(body):
 ASKING = {
     "nova": {"output": {"message": {"content": [{"toolUse": {"name": "send_mail", "input": {"to": "a"}}}]}}},
     "mistral": {"choices": [{"message": {"tool_calls": [{"function": {"name": "send_mail"}}]}}]},
+    "profile": {"content": [{"type": "tool_use", "name": "send_mail", "input": {}}]},
     "llama": {"generation": "Action: send_mail"},
 }
 

@@ -67,7 +67,7 @@ def _said(value: Any, field: str) -> Iterator[Message]:
     match value:
         case str() if field in _TEXT_FIELDS:
             yield Message("assistant", value)
-        case {"name": str(name)} if name and field in _CALL_FIELDS:
+        case {"name": str(name)} if name and (field in _CALL_FIELDS or value.get("type") == "tool_use"):
             given = value.get("arguments") or value.get("input") or value.get("parameters")
             yield Message("assistant", tool_calls=[ToolCall(name, read_arguments(given))])
         case dict():
