@@ -51,9 +51,10 @@ def own_files() -> list[str]:
 
 @cache
 def _checksum(file: str) -> str | None:
-    """Only 16 bits, so that it confirms no guess at a secret in the file."""
+    """Of the lines that are no comment. Only 16 bits, so that it confirms no guess at a secret in them."""
     with suppress(OSError):
-        return f"{crc32(Path(file).read_bytes()) & 0xFFFF:04x}"
+        lines = (line for line in Path(file).read_bytes().splitlines() if line.lstrip()[:1] not in b"#")
+        return f"{crc32(b''.join(lines)) & 0xFFFF:04x}"
     return None
 
 
