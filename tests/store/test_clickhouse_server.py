@@ -63,7 +63,7 @@ def test_only_one_server_forwards_to_a_destination(front, tmp_path, monkeypatch)
     sent = []
     monkeypatch.setattr(Sender, "deliver", lambda _, spans: sent.append(list(spans)))
     # As if each had read the cursor before the other moved it.
-    monkeypatch.setattr(Workspace, "acknowledge", lambda *_: 1 / 0)
+    monkeypatch.setattr("backtrail.forward.cursor.Cursor.move_past", lambda *_: 1 / 0)
     settings = [Settings(home=str(tmp_path / n), store=front.url, forward=(front.address,)) for n in "ab"]
     with Workspace(settings[0]) as first, Workspace(settings[1]) as second:
         forwarders = [Forwarder(first), Forwarder(second)]

@@ -65,9 +65,8 @@ def parse_slo(text: str) -> Slo:
             f"each of which may take one of {', '.join(_STATISTICS)}, as in cost.p95",
         )
     unit: Unit = _SPREADS[figure][1] if figure in _SPREADS else "share"
-    if (suffix := _SUFFIX_SYNONYMS.get(form[5], form[5])) not in _SUFFIXES[unit] or (
-        form[3] and unit != "usd"
-    ):
+    suffix = _SUFFIX_SYNONYMS.get(form[5], form[5])
+    if suffix not in _SUFFIXES[unit] or (form[3] and unit != "usd"):
         raise _bad(text, f"{figure} takes {' or '.join(known or 'no unit' for known in _SUFFIXES[unit])}")
     limit = round(float(form[4].replace(",", "")) * _SUFFIXES[unit][suffix], 12)
     # `errors<1` would always hold, and whoever types it means one percent, or one run.

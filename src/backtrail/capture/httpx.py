@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from backtrail.capture.exchange import Exchange, is_held_back, open_exchange, recorder_of_upload
 from backtrail.capture.patching import Function, patch
@@ -20,25 +20,22 @@ from backtrail.record.recorder import Recorder
 def install(httpx: ModuleType) -> None:
     # The clients check that a body is an instance of their own library's stream classes.
     streams = (httpx.SyncByteStream, httpx.AsyncByteStream)
-    library = _Library(
-        httpx, type("RecordedBody", (_Body, *streams), {}), type("Upload", (Upload, *streams), {})
-    )
+    body_class = type("RecordedBody", (_Body, *streams), {})
+    upload_class = type("Upload", (Upload, *streams), {})
     for client_class in (httpx.Client, httpx.AsyncClient):
 
         @patch(client_class, "_transport_for_url")
         def _(transport_for_url: Function) -> Function:
-            return lambda client, url: _Transport(library, transport_for_url(client, url))
-
-
-class _Library(NamedTuple):
-    httpx: ModuleType
-    body_class: type["_Body"]
-    upload_class: type[Upload]
+            return lambda client, url: _Transport(
+                httpx, body_class, upload_class, transport_for_url(client, url)
+            )
 
 
 class _Transport:
-    def __init__(self, library: _Library, inner: Any) -> None:
-        self._httpx, self._body_class, self._upload_class = library
+    def __init__(
+        self, httpx: ModuleType, body_class: type["_Body"], upload_class: type[Upload], inner: Any
+    ) -> None:
+        self._httpx, self._body_class, self._upload_class = httpx, body_class, upload_class
         self._inner = inner
 
     def __getattr__(self, name: str) -> Any:

@@ -87,9 +87,8 @@ def _own_call(scope: Scope, original: Original, tool: Any, /, *_: Any, **__: Any
 
 
 def _validation(scope: Scope, original: Original, tool: Any, arguments: Any) -> Proceed:
-    return ToolStep(
-        scope, tool.name, arguments, function=getattr(tool, "forward", None)
-    ).failing_if_refused()(original)
+    step = ToolStep(scope, tool.name, arguments, function=getattr(tool, "forward", None))
+    return step.failing_if_refused()(original)
 
 
 def _agent(scope: Scope, original: Original, agent: Any, task: str, *_: Any, **__: Any) -> Proceed:

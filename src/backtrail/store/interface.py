@@ -33,7 +33,7 @@ ALL_RUNS = Sql("1")
 
 
 def all_of(conditions: Iterable[Sql]) -> Sql:
-    parts = [*conditions] or [Sql("1")]
+    parts = [*conditions] or [ALL_RUNS]
     return Sql(" AND ".join(part.text for part in parts), [value for part in parts for value in part.params])
 
 

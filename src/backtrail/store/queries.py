@@ -140,12 +140,9 @@ def earlier_figures(store: Store, name: str, before: float, limit: int) -> list[
 def sessions(store: Store, query: RunQuery) -> list[SessionSummary]:
     """The sessions of the matching runs, the last active first. The limit counts sessions."""
     wanted = None if query.limit is None else query.offset + query.limit
-    page, in_session = (
-        replace(query, offset=0, limit=wanted and 4 * wanted),
-        Sql("runs.session_id IS NOT NULL"),
-    )
+    page = replace(query, offset=0, limit=wanted and 4 * wanted)
     while True:
-        latest = newest(store, "runs.session_id", page, also=in_session)
+        latest = newest(store, "runs.session_id", page, also=Sql("runs.session_id IS NOT NULL"))
         found = list(dict.fromkeys(session for (session,) in latest))
         if page.limit is None or len(latest) < page.limit or len(found) >= (wanted or 0):
             break

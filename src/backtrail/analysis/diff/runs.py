@@ -139,11 +139,10 @@ class _Volatile:
                 period and period.owns(time) for period, time in zip(self._periods, (was, now), strict=True)
             )
         # Choosing another record is a real difference, so a fresh UUID keeps to its first partner.
-        are_fresh = self._lasting_uuids.isdisjoint((was, now))
-        return are_fresh and (self._partners.setdefault(was, now), self._partners.setdefault(now, was)) == (
-            now,
-            was,
-        )
+        if not self._lasting_uuids.isdisjoint((was, now)):
+            return False
+        partners = self._partners.setdefault(was, now), self._partners.setdefault(now, was)
+        return partners == (now, was)
 
     @cached_property
     def _lasting_uuids(self) -> set[str]:
