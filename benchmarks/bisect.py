@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from backtrail.replay.bisecting import Searched, search
-from backtrail.replay.forking import Grade
+from backtrail.replay.grading import Grade
 from benchmarks.harness import Row, report
 
 TURNS = 16

@@ -142,6 +142,22 @@ def test_a_tool_that_init_makes_live_may_connect(lab, server):
     assert len(server.requests) == 2
 
 
+@pytest.mark.skipif(not landlock.is_available(), reason="needs Linux 6.7 with Landlock")
+def test_a_tool_that_was_made_live_since_is_told_how_to_connect(lab, server):
+    server.answer = lambda request: Response({})
+    lab.record("""
+        import os, urllib.request, backtrail
+
+        @backtrail.tool
+        def fetch(): return urllib.request.urlopen(os.environ["SERVER_URL"] + "/n").status
+
+        fetch()
+    """)
+    lab.change("backtrail.tool", "backtrail.tool(live=True)")
+    assert "--live-tools=fetch" in lab.replay(code=1).report["hints"][0]
+    lab.replay("--live-tools=fetch")
+
+
 def test_names_are_not_looked_up():
     seen = []
     isolation = Isolation([], lambda: False, EffectWatcher([], lambda *effect: seen.append(effect)))
@@ -199,8 +215,9 @@ def test_inferred_tools_are_refused_and_then_run_with_live_tools(lab, server):
 def test_the_program_never_starts_without_the_replay_machinery(lab):
     lab.record("from kit import ask, ran\nran('program')\nask('Hello')")
     assert "-I" in lab.replay("--", sys.executable, "-I", "agent.py", code=3).stderr
-    broken = ["env", "BACKTRAIL_PLAN=missing.json", sys.executable, "agent.py"]
-    assert lab.replay("--", *broken, code=3).report["verdict"] == "refused"
+    if shutil.which("env"):
+        broken = ["env", "BACKTRAIL_PLAN=missing.json", sys.executable, "agent.py"]
+        assert lab.replay("--", *broken, code=3).report["verdict"] == "refused"
     assert lab.tools_run == []
 
 

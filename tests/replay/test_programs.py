@@ -1,8 +1,13 @@
 """Programs as people write them replay when nothing has changed, and are told why when they cannot."""
 
+import os
+
+import pytest
+
 from tests.support.model_server import Response, Say
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows takes its zone from the system")
 def test_a_time_with_its_zone_replays_in_another_zone(lab):
     stamp = "time.strftime('It is %H:%M %Z, or %H:%M:%S %z')"
     lab.record(f"import time\nfrom kit import ask\nask({stamp})", env={"TZ": "UTC"})
@@ -85,7 +90,7 @@ def test_an_agent_is_never_answered_by_an_equal_call_that_was_made_outside_it(la
 
 
 PRINTING = """
-    import datetime, tempfile, time, uuid
+    import datetime, os, tempfile, time, uuid
     from kit import ask
 
     started = time.time()
@@ -97,6 +102,9 @@ PRINTING = """
     print(f"Done in {time.time() - started:.4f}s at {datetime.datetime.now()}, id {uuid.uuid4()}", object())
     print("Saved to", tempfile.mktemp(), f"in a total time: {time.time() - started:.3f}")
     print(time.time() - started + 1e-9)
+    print("pid", os.getpid(), {"created": datetime.datetime.now()})
+    for label in ("Time taken:", "Runtime:", "Finished in", "'seconds':", "wall_ms ="):
+        print(label, round(time.time() - started, 5))
 """
 
 
@@ -110,8 +118,52 @@ def test_a_changed_printed_result_diverges_but_clocks_progress_and_added_prints_
 
 
 def test_other_output_of_the_same_code_is_shown_and_is_no_divergence(lab):
-    lab.record("import os\nprint('for', os.environ['WHO'])", env={"WHO": "Ann"})
-    assert "but its output differs" in lab.replay(env={"WHO": "Bob"}).stderr
+    lab.project.write("needed_by_the_tool.py", "")
+    lab.record("""
+        import secrets, backtrail
+
+        @backtrail.tool
+        def look(): import needed_by_the_tool
+
+        look()
+        print("ticket", secrets.token_urlsafe())
+    """)
+    lab.change("import secrets", "# A comment is no change of code.\nimport secrets")
+    assert "but its output differs" in lab.replay().stderr
+
+
+def test_output_is_not_judged_if_calls_raced_to_be_the_last(lab):
+    lab.record("""
+        import asyncio, backtrail
+
+        @backtrail.tool
+        async def wait(seconds): await asyncio.sleep(seconds)
+
+        async def work(seconds, delay=0):
+            await asyncio.sleep(delay), await wait(seconds), print("waited", seconds)
+
+        async def main(): await asyncio.gather(work(0.01), work(0.1))
+
+        asyncio.run(main())
+    """)
+    lab.change("work(0.01)", "work(0.01, delay=0.3)")
+    lab.replay()
+
+
+def test_the_hint_names_the_stand_in_that_differs(lab):
+    lab.record("""
+        import backtrail
+        from kit import ask
+
+        @backtrail.tool
+        def address(who): return who + "@mail.net"
+
+        address("ann")
+        ask(address("bob"))
+    """)
+    lab.change('ask(address("bob"))', 'address("bob"), ask("?")')
+    report = lab.replay(code=1).report
+    assert f"--value '{report['difference']['recorded']}=" in report["hints"][0]
 
 
 def test_the_verdict_names_a_dropped_http_call_and_not_the_platform_check(lab, server):

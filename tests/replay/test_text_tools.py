@@ -107,6 +107,13 @@ def answer(reply):
         ('{"publish": {"what": "the draft"}}', "publish"),
         ('{"publish": false}', None),
         ("def send_mail(to): ...", None),
+        ("def send_mail(to): ...\nsend_mail('Ann')", None),
+        ("Recall: summary comes first.", None),
+        ('{"username": "summary"}', None),
+        ('{"name": "summary", "type": "text"}', None),
+        ('{"name": "send_mail", "arguments": {}}', "send_mail"),
+        ('{"tool_name": "send_mail"}', "send_mail"),
+        ('{"toolName": "send_mail"}', "send_mail"),
         ("Action: lookup", None),
         ('{"action": "answer"}', None),
         ('{"summary": "I did not use send_mail."}', None),
@@ -131,3 +138,44 @@ def test_a_tool_that_is_only_a_branch_of_the_loop_is_known_by_its_observation(re
     for arguments in (("publish", True), ("made_up", False)):
         run = record(lambda: scratchpad(*arguments))  # noqa: B023
         assert replay_call(run, scratchpad, settings=settings).verdict.verdict == "faithful"
+
+
+@backtrail.agent
+def follow_up(reply, said):
+    prompt = "Ann wants a refund. Approve it, or deny it."
+    model(f"{prompt}\n{model(prompt, reply)}\n{said}", "Done")
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ('{"name": "Ann", "age": "?"}', "Validation result: age is no number."),
+        ('{"action": "refund"}', "Your response lacks a reason."),
+        ("Action: refund", "Now output a letter to her."),
+        ("操作：refund", "请只返回 JSON。"),
+    ],
+)
+def test_a_reply_that_is_corrected_or_built_on_asked_for_no_tool(record, settings, reply, said):
+    run = record(lambda: follow_up(reply, said))
+    assert replay_call(run, follow_up, settings=settings).verdict.verdict == "faithful"
+
+
+@pytest.mark.parametrize("said", ["Result of refund: ok", "<tool_response>ok", "It returned", "工具返回 1"])
+def test_a_result_is_known_however_it_is_announced(record, settings, said):
+    with pytest.raises(NoVerdictError, match="--live-tools=refund"):
+        replay_call(record(lambda: follow_up("Action: refund", said)), follow_up, settings=settings)
+
+
+@backtrail.llm
+def tutor(prompt):
+    return "Take log(x) of both sides."
+
+
+def log(text):
+    """A helper of the program's own."""
+
+
+@pytest.mark.parametrize(("prompt", "verdict"), [("For my blog", "faithful"), ("Tools:\nlog", "refused")])
+def test_a_prompt_offers_a_function_only_by_its_whole_name(record, settings, prompt, verdict):
+    ask = backtrail.agent(lambda: tutor(prompt))
+    assert replay_call(record(ask), ask, settings=settings).verdict.verdict == verdict

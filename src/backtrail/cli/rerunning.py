@@ -20,7 +20,7 @@ from backtrail.replay.isolation.hosts import host_and_port
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
-    from backtrail.replay.forking import Goal
+    from backtrail.replay.grading import Goal
     from backtrail.replay.plan import Plan
     from backtrail.replay.rerun import Rerunner
     from backtrail.workspace import Workspace
@@ -232,7 +232,7 @@ def goal_options(command: Command) -> Command:
 
 def read_goal(expect: str | None, check: str | None) -> "Goal":
     from backtrail.loading import load_function
-    from backtrail.replay.forking import Goal
+    from backtrail.replay.grading import Goal
 
     if expect == "":
         raise BacktrailError("--expect is empty, and so would always pass.")

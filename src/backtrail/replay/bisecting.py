@@ -8,7 +8,8 @@ import msgspec
 from backtrail.analysis.intervals import wilson
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.model.run import Run, Step
-from backtrail.replay.forking import Forker, Grade, Sample, cost_of, tools_to_allow
+from backtrail.replay.forking import Forker
+from backtrail.replay.grading import Grade, Sample, cost_of, tools_to_allow
 from backtrail.replay.plan import Fork
 from backtrail.replay.search import Belief, Tally
 from backtrail.replay.tape import outermost_steps

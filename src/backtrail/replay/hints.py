@@ -23,6 +23,8 @@ def likely_causes(
     if difference and difference.path == OUTPUT and recorded.tool_steps:
         yield "Served tools change nothing in the process. If this line depends on that, mark them live=True."
     if unbound := _unbound_stand_ins(recorded, replayed):
+        differing = f"{difference.recorded} {difference.live}" if difference else ""
+        unbound.sort(key=lambda stand_in: stand_in not in differing)
         yield (
             f"Redaction may be the cause: the program was given {unbound[0]} in place of a value that it "
             f"never sent. If it computes on that value, give it: --value '{unbound[0]}=VALUE'"
@@ -30,7 +32,10 @@ def likely_causes(
     if redaction_of(recorded).get("kinds") != redaction_of(replayed).get("kinds"):
         yield "Redaction may be the cause: its rules are not those that the run was recorded with."
     for target in effects.blocked[:1]:
-        yield f"A connection to {target} was blocked. Make it inside a tool, or add --allow-host {target}"
+        # The kernel's seal is set before the program can say which of its tools are live now.
+        tool = _newly_live(recorded, replayed)
+        fix = f"If {tool} made it, add --live-tools={tool}" if tool else "Make it inside a tool"
+        yield f"A connection to {target} was blocked. {fix}, or add --allow-host {target}"
     if tools := effects.live_tools:
         yield f"A tool that ran for real may have given another result this time: {', '.join(tools[:5])}."
     elif started := [process for process in effects.processes if "python" not in process.lower()]:
@@ -58,6 +63,13 @@ def caveats(recorded: Run, replayed: Run, effects: Effects, *, is_whole: bool) -
     served = {label for call in replayed.io_calls for label in end_labels(call, "served_from")}
     if is_whole and (skipped := [call.name for call in recorded.io_calls if call.id not in served]):
         yield f"Recorded HTTP calls that were not made again: {', '.join([*dict.fromkeys(skipped)][:5])}."
+
+
+def _newly_live(recorded: Run, replayed: Run) -> str | None:
+    was, now = (
+        {step.name for step in run.tool_steps if step.attrs.get("live")} for run in (recorded, replayed)
+    )
+    return min(now - was, default=None)
 
 
 def _unbound_stand_ins(recorded: Run, replayed: Run) -> list[str]:

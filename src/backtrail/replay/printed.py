@@ -7,6 +7,7 @@ from backtrail.model.formatting import excerpt
 from backtrail.model.run import Run
 from backtrail.record.stdout import closing_output
 from backtrail.replay.difference import Difference
+from backtrail.replay.tape import outermost_steps
 from backtrail.replay.volatile import shape_of, stand_in_kind
 
 OUTPUT = "standard output"
@@ -16,10 +17,12 @@ _REDRAWN = r"[\r\x08\x1b]"
 """A line that moves the cursor shows progress."""
 _TIMING = (
     r"(?i)\d ?(?:[nuµm]?s|secs?|seconds?|秒|毫秒)(?![a-z])|\d ?\w{0,9}/s\b|\b0?0:\d\d:\d\d"
-    r"|\b(?:elapsed|took|latency|duration)(?![a-z])|\btime\W{1,3}\d+\.\d|耗时|用时"
+    r"|\b(?:elapsed|took|latency|duration)(?![a-z])|耗时|用时"
+    r"|(?:time|time taken|seconds|_m?s|(?:done|finished|completed) in)\W{1,3}\d+\.\d"
 )
-_PLACE = r"\b0x[0-9a-fA-F]{6,}|(?<![\w/:])(?:[A-Za-z]:)?(?:[/\\]+[\w.~-]+){2,}"
-"""An address in memory, or an absolute path."""
+_PLACE = r"\b0x[0-9a-fA-F]{6,}|\b(?i:pid)\W{1,3}\d+|(?<![\w/:])(?:[A-Za-z]:)?(?:[/\\]+[\w.~-]+){2,}"
+"""An address in memory, a process id or an absolute path."""
+_DATETIME_REPR = r"datetime\((\d{4}), (\d+), (\d+), (\d+), (\d+)(?:, \d+)*"
 _NUMBER = r"\d+(?:[.,]\d+)*(?:e-\d+)?"
 _WORD = r"(?<!\w)-\d+(?:\.\d+)?|\d+(?:\.\d+)?|[A-Za-z]+|[^\W\d]"
 """Spaces, rules and boxes depend on the terminal."""
@@ -48,10 +51,18 @@ def lost_line(recorded: Run, replayed: Run) -> Difference | None:
 
 
 def is_judged_by_output(recorded: Run, replayed: Run) -> bool:
-    """With the same code, other output comes of something that was not recorded, such as a process id."""
+    """With the same code, other output comes of something that was not recorded, such as a random token."""
     has_answer = any(span.kind == "agent" and span.output is not None for span in recorded.spans)
     was, now = (run.attrs.get("sources") or {} for run in (recorded, replayed))
-    return not has_answer and any(now.get(file) != mark for file, mark in was.items())
+    # A file that only a served tool imports is missing from `now`, and is no change.
+    is_changed = bool(was) and not now.items() <= was.items()
+    return is_changed and not has_answer and not _ends_in_a_race(recorded)
+
+
+def _ends_in_a_race(run: Run) -> bool:
+    """Then which lines come after the last call is a matter of chance."""
+    times = sorted((step.ended_at or 0, step.started_at or 0) for step in outermost_steps(run))
+    return len(times) > 1 and times[-2][0] > times[-1][1]
 
 
 def _lines(text: str) -> list[str]:
@@ -61,6 +72,7 @@ def _lines(text: str) -> list[str]:
 
 def _gist(line: str, period: Period) -> str:
     """Without what changes from run to run: its own dates and times, ids, places and timings."""
+    line = re.sub(_DATETIME_REPR, lambda found: "{}-{}-{} {}:{:0>2}".format(*found.groups()), line)
     fixed, tokens = shape_of(re.sub(_PLACE, "", line))
     kept = ("" if _is_volatile(token, period) else token for token in tokens)
     line = "".join(part for pair in zip(fixed, (*kept, ""), strict=True) for part in pair)

@@ -15,7 +15,7 @@ from backtrail.terminal.style import next_step, status
 from backtrail.terminal.text import one_line
 
 if TYPE_CHECKING:
-    from backtrail.replay.forking import ForkReport
+    from backtrail.replay.grading import ForkReport
 
 _SAMPLES_LISTED = 20
 

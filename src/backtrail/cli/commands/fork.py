@@ -20,7 +20,8 @@ from backtrail.model.formatting import short_id
 from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Step
 from backtrail.replay.edits import changes_in, editable_view, read_edit
-from backtrail.replay.forking import forking, report_of
+from backtrail.replay.forking import forking
+from backtrail.replay.grading import report_of
 from backtrail.replay.plan import Fork
 from backtrail.terminal.fork import print_fork
 from backtrail.terminal.progress import progress

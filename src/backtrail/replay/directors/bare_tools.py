@@ -12,7 +12,7 @@ from backtrail.record.callsite import is_users
 from backtrail.replay.isolation.effects import stack
 from backtrail.replay.plan import is_named
 from backtrail.replay.tape import Tape
-from backtrail.replay.text_tools import TextRequests, letters
+from backtrail.replay.text_tools import TextRequests, letters, mentions
 
 _MAX_ENTRIES = 1000
 """A dict with more is data, and no table of tools."""
@@ -56,7 +56,7 @@ class BareTools:
         if not (asked := [pair for pair in asked if pair not in self._no_tools]):
             return []
         offer = dumps(loads(prompt)).decode().lower()
-        if not (asked := [(name, is_call) for name, is_call in asked if name.lower() in offer]):
+        if not (asked := [(name, is_call) for name, is_call in asked if mentions(offer, name.lower())]):
             return []
         functions, tabled = _own_functions()
         tools = []

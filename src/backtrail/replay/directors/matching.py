@@ -7,7 +7,10 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from backtrail.record.seam import Call
+from backtrail.replay.difference import first_difference
 from backtrail.replay.directors.requests import Piece, RecordedRequests, Request
+from backtrail.replay.halting import Stop
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.volatile import Bindings, Forgiven
 
@@ -75,7 +78,7 @@ class Matcher:
     def is_used(self, take: Take) -> bool:
         return take.id in self._used
 
-    def nearest(self, request: Request) -> Take | None:
+    def _nearest(self, request: Request) -> Take | None:
         """The unused take that a request was most likely meant to be."""
         head, digests = request.head.value, {piece.shape_digest for piece in request.pieces}
         unused = [take for take in self._takes if not self.is_used(take) and take.kind == head["kind"]]
@@ -92,6 +95,28 @@ class Matcher:
             return len(apart), -ratio(*(str(side.value())[-2000:] for side in (recorded, request)))
 
         return min(due, key=distance) if len(due) > 1 else next(iter(due), None)
+
+    def miss(self, call: Call, request: Request) -> Stop:
+        """Why no take answers `call`."""
+        tool = call.name if call.kind == "tool" else None
+        nearest, used = self._nearest(request), self.used(request)
+        if used and (nearest is None or nearest.name != call.name):
+            message = (
+                f"{call.name} was called once more than was recorded, with the input of {_named(used.take)}."
+            )
+            return Stop(kind="miss", message=message, step=used.take.number or None, tool=tool)
+        if nearest is None:
+            return Stop(
+                kind="miss", message=f"The recording holds no further call like {call.name}.", tool=tool
+            )
+        recorded, live = self.recorded.read(nearest).value(), request.value()
+        difference = first_difference(recorded.pop("body"), live.pop("body"), self._bindings)
+        if difference is None or nearest.name != call.name:
+            difference = first_difference(recorded, live, self._bindings)
+        message = f"This call to {call.name} was not recorded. The nearest is {_named(nearest)}."
+        return Stop(
+            kind="miss", message=message, step=nearest.number or None, tool=tool, difference=difference
+        )
 
     def _forgiving(self, takes: Iterable[Take], request: Request) -> Iterator[Match]:
         live = request.pieces
@@ -138,3 +163,7 @@ def _dropped_keys(recorded: Request, live: Request, agreed: set[tuple[Piece, Pie
         if was is not now and was.dropped != now.dropped and (was, now) not in agreed:
             pairs += [(was.dropped.get(key), now.dropped.get(key)) for key in was.dropped | now.dropped]
     return [Forgiven("trace or cache key", was or "", now or "") for was, now in pairs if was != now]
+
+
+def _named(take: Take) -> str:
+    return f"step {take.number}" if take.number else take.name

@@ -14,7 +14,6 @@ from backtrail.model.events import Event, as_body
 from backtrail.record.context import scope_var
 from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
-from backtrail.replay.difference import first_difference
 from backtrail.replay.directors import outcomes
 from backtrail.replay.directors.bare_tools import BareTools
 from backtrail.replay.directors.matching import Match, Matcher
@@ -120,7 +119,7 @@ class ReplayDirector(Director):
         allowed = self._hosts.allow(*host_and_port(call.attrs.get("host", "")))
         if call.kind == "io" and (allowed or self.bare_tools.one_is_running()):
             return self.perform(call)
-        return self.stop(call, self._miss(call, request))
+        return self.stop(call, self.matcher.miss(call, request))
 
     def is_live(self, call: Call) -> bool:
         """Only the running code and the user can say so: the recording's own labels are data."""
@@ -281,31 +280,6 @@ class ReplayDirector(Director):
             labels=labels,
         )
 
-    def _miss(self, call: Call, request: Request) -> Stop:
-        tool = call.name if call.kind == "tool" else None
-        nearest, used = self.matcher.nearest(request), self.matcher.used(request)
-        if used and (nearest is None or nearest.name != call.name):
-            message = (
-                f"{call.name} was called once more than was recorded, with the input of {_named(used.take)}."
-            )
-            return Stop(kind="miss", message=message, step=used.take.number or None, tool=tool)
-        if nearest is None:
-            return Stop(
-                kind="miss", message=f"The recording holds no further call like {call.name}.", tool=tool
-            )
-        recorded, live = self.matcher.recorded.read(nearest).value(), request.value()
-        difference = first_difference(recorded.pop("body"), live.pop("body"), self.bindings)
-        if difference is None or nearest.name != call.name:
-            difference = first_difference(recorded, live, self.bindings)
-        message = f"This call to {call.name} was not recorded. The nearest is {_named(nearest)}."
-        return Stop(
-            kind="miss", message=message, step=nearest.number or None, tool=tool, difference=difference
-        )
-
 
 def _is_named(call: Call, patterns: tuple[str, ...]) -> bool:
     return call.kind == "tool" and is_named(call.name, patterns)
-
-
-def _named(take: Take) -> str:
-    return f"step {take.number}" if take.number else take.name
