@@ -29,6 +29,8 @@ def dummy_keys(run: Run, *, for_models: bool) -> dict[str, str]:
         # The key came from a file, or was too plain a word to count as a secret.
         families = {str(step.attrs.get("protocol")).partition(".")[0] for step in run.llm_steps}
         names += [name for family, name in _USUAL.items() if family in families]
+    if for_models and _lacks_aws_credentials(run):
+        names += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
     return {name: f"backtrail-dummy-{name}-0000" for name in names if not os.environ.get(name)}
 
 
@@ -44,6 +46,13 @@ def dotenv_names(folder: str) -> set[str]:
     file = next(filter(os.path.isfile, files), None)
     text = file.read_text("utf-8-sig", errors="replace") if file and os.access(file, os.R_OK) else ""
     return set(re.findall(r"(?m)^[ \t]*(?:export +)?(\w+) *=", text))
+
+
+def _lacks_aws_credentials(run: Run) -> bool:
+    """Bedrock's clients sign each request. Dummies must not hide the files that a live tool would read."""
+    signs = any(str(step.attrs.get("path")).startswith("/model/") for step in run.llm_steps)
+    files = (os.environ.get("AWS_SHARED_CREDENTIALS_FILE"), os.environ.get("AWS_CONFIG_FILE"))
+    return signs and not (any(files) or os.path.isdir(os.path.expanduser("~/.aws")))
 
 
 def _recorded_variables(run: Run) -> list[str]:
