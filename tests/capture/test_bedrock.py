@@ -142,3 +142,13 @@ def test_replay_holds_back_a_tool_that_an_unread_protocol_asks_for(project, serv
     replayed = project.cli("replay", "last", code=0 if decorator else 3)
     assert (project.path / "sent").read_text() == "a"
     assert decorator or "send_mail" in replayed.stderr
+
+
+def test_replay_needs_no_aws_credentials(project, server):
+    server.answer = answer
+    (project.path / "credentials").write_text("[default]\naws_access_key_id=a\naws_secret_access_key=b")
+    env = {name: None for name in project.env if name.startswith("AWS_")}
+    env |= {"AWS_EC2_METADATA_DISABLED": "true", "HOME": str(project.path), "USERPROFILE": str(project.path)}
+    program = PROGRAM.replace('aws_access_key_id="id",', "").replace('aws_secret_access_key="secret", ', "")
+    recorded = project.record(program, env=env | {"AWS_SHARED_CREDENTIALS_FILE": "credentials"})
+    assert project.cli("replay", "last", env=env).stdout == recorded.stdout
