@@ -54,7 +54,7 @@ class Flat:
         into_part = offset - self._flat_starts[index]
         if index % 2 and into_part and self.text[offset] in _MARKS:
             # Between a backslash of the text and the quote after it.
-            return self._raw_starts[index + 1] - 2 ** _MARKS.index(self.text[offset])
+            return self._raw_starts[index + 1] - (1 << _MARKS.index(self.text[offset]))
         return self._raw_starts[index] + into_part
 
     def value(self, start: int, end: int, depth: int | None = None) -> str:
@@ -79,7 +79,7 @@ def _undone(escape: bytes) -> bytes:
     if code == b'"':
         # A quote at depth d has 2**d - 1 backslashes of its own. Any more are text before it.
         depth = (~slashes & (slashes + 1)).bit_length() - 1
-        return b"\\" * (slashes >= 2**depth) + _mark(depth)
+        return b"\\" * (slashes >= 1 << depth) + _mark(depth)
     if len(code) < 5:
         return _SHORT.get(code, b"\\")
     character = chr(int(code[1:], 16)).encode(errors="surrogatepass")
