@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from backtrail.jsontext import dumps, loads
-from backtrail.redact import Redactor, find_stand_ins
+from backtrail.redact.redactor import Redactor
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.settings import Settings
 from benchmarks.harness import Row, prose, python, report, under
 from benchmarks.typed_secrets import PLACES
@@ -22,7 +23,7 @@ from tests.redact import samples
 _START = """
 import time, backtrail.model.wire, backtrail.settings
 started = time.process_time()
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 Redactor(backtrail.settings.Settings()).json(b'{"city":"Taipei"}')
 print(time.process_time() - started)
 """

@@ -1,6 +1,6 @@
 import pytest
 
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.settings import Settings
 
 

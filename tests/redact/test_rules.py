@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backtrail.redact import SECRET_KINDS, find_stand_ins
 from backtrail.redact.checksums import is_china_id, is_luhn, is_taiwan_id
+from backtrail.redact.stand_ins import SECRET_KINDS, find_stand_ins
 from tests.redact import samples
 
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from backtrail.errors import BacktrailError
-from backtrail.redact import Redactor, find_stand_ins
+from backtrail.redact.redactor import Redactor
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.settings import Settings
 from tests.redact import samples
 
@@ -31,7 +32,7 @@ def test_the_key_is_made_when_first_needed_and_is_the_owners_alone(tmp_path):
 
 def test_racing_processes_agree_on_one_key(project):
     code = (
-        "from backtrail.redact import Redactor; from backtrail.settings import load_settings;"
+        "from backtrail.redact.redactor import Redactor; from backtrail.settings import load_settings;"
         "print(Redactor(load_settings()).describe()['key_id'])"
     )
     with ThreadPoolExecutor(6) as pool:

@@ -199,7 +199,7 @@ def _host(text: str) -> str:
 
 
 def _given_value(text: str) -> tuple[str, str]:
-    from backtrail.redact import find_stand_ins
+    from backtrail.redact.stand_ins import find_stand_ins
 
     stand_in, equals, value = text.partition("=")
     if not (equals and (found := find_stand_ins(stand_in))):

@@ -17,7 +17,7 @@ from backtrail.evals.case_files import Mistake, Row, plain_name, read_rows
 from backtrail.jsontext import as_text, dumps, loads, loads_or_text
 from backtrail.model.formatting import short_id
 from backtrail.model.run import Run
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 
 Limit = Annotated[float, msgspec.Meta(ge=0)] | None
 

@@ -33,7 +33,7 @@ from backtrail.record import process
 from backtrail.record.content import Content
 from backtrail.record.context import using
 from backtrail.record.ids import new_run_id
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.workspace import Workspace
 
 Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]

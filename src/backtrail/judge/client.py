@@ -13,7 +13,7 @@ from backtrail.model.formatting import excerpt
 from backtrail.providers import PROTOCOLS
 from backtrail.providers.protocol import MALFORMED, error_in
 from backtrail.record.context import using
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.settings import Settings
 
 _TIMEOUT_S = 180

@@ -9,7 +9,7 @@ from types import FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from backtrail.redact import Redactor
+    from backtrail.redact.redactor import Redactor
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = os.path.join(_PACKAGE, "examples")

@@ -9,7 +9,7 @@ from backtrail import values
 from backtrail.jsontext import dumps, loads
 from backtrail.model.events import NO_BODY
 from backtrail.model.pieces import TAG
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.settings import Settings
 
 PREVIEW_CHARS = 120

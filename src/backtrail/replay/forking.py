@@ -14,7 +14,8 @@ from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import as_text
 from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run, Step, total
-from backtrail.redact import Redactor, find_stand_ins
+from backtrail.redact.redactor import Redactor
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.aftermath import effects_of, end_labels, ending_of, stopped_call
 from backtrail.replay.grading import Goal, Sample
 from backtrail.replay.keys import missing_model_keys

@@ -10,7 +10,7 @@ from backtrail.analysis.intervals import wilson
 from backtrail.errors import BacktrailError
 from backtrail.jsontext import as_text
 from backtrail.model.run import Run, total
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.replay.aftermath import Effects
 from backtrail.replay.rerun import Rerun
 

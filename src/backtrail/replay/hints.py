@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from backtrail.jsontext import dumps
 from backtrail.model.formatting import excerpt
 from backtrail.model.run import Run
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.aftermath import Effects, end_labels, seen
 from backtrail.replay.difference import Difference
 from backtrail.replay.printed import OUTPUT

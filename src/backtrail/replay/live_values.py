@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from backtrail.jsontext import dumps
 from backtrail.model.events import CALL_EVENTS
 from backtrail.model.wire import Frame
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.redact.streams import Edit, redact_frames
 from backtrail.replay.volatile import shape_of
 

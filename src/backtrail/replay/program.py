@@ -13,7 +13,7 @@ from backtrail import values
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import dumps
 from backtrail.model.run import Run
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.live_values import with_values
 from backtrail.replay.plan import Entry
 

@@ -12,7 +12,7 @@ from backtrail.analysis.periods import Period, period_of
 from backtrail.capture.tripwire import Hooked, hooked_in
 from backtrail.jsontext import as_text
 from backtrail.model.events import CallKind, Event
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.text_tools import TextRequests, find_text_tools, plain_reply, text_requests
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.terminal.lines import cut
 from backtrail.terminal.ls import run_listing
 from backtrail.terminal.text import Line, marked

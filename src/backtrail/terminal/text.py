@@ -8,7 +8,7 @@ import msgspec
 
 from backtrail.jsontext import dumps
 from backtrail.model.formatting import excerpt
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 
 if TYPE_CHECKING:
     from rich.text import Text

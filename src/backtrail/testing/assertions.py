@@ -71,7 +71,7 @@ def assert_cost_under(run: Run, usd: float) -> None:
 
 def _spellings(arguments: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Each argument as a run may hold it: redacted, as given, or hidden as a secret that it knew of."""
-    from backtrail.redact import Redactor
+    from backtrail.redact.redactor import Redactor
 
     redactor, data = Redactor(current_settings(), create_key=False), values.dump(dict(arguments))
     redacted, given = (values.plain(loads(text)) for text in (redactor.json(data), data))

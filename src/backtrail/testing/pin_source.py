@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from backtrail.jsontext import as_text
 from backtrail.model.formatting import count, excerpt, short_id
 from backtrail.model.run import Run
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.tape import cut_tape
 
 _WIDTH = 88

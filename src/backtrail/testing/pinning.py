@@ -16,7 +16,7 @@ from typing import Any
 from backtrail.errors import BacktrailError
 from backtrail.model.formatting import short_id
 from backtrail.model.run import Run
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.replay.aftermath import end_labels
 from backtrail.replay.plan import REQUEST_FIELDS, Entry, Plan
 from backtrail.replay.program import Program

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from backtrail.analysis.diagnosis.evidence import Quotes
 from backtrail.jsontext import as_text, dumps, loads_or_text
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 
 _NO_QUOTES = Quotes()
 # SVG is left out, since it can hold scripts and links.

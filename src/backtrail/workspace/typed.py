@@ -11,7 +11,7 @@ from backtrail.settings import Settings
 from backtrail.store.base import RunQuery
 
 if TYPE_CHECKING:
-    from backtrail.redact import Redactor
+    from backtrail.redact.redactor import Redactor
 
 _MAY_BE_REDACTED = re.compile(r"[\d@]|\S{20}")
 
@@ -50,6 +50,6 @@ class TypedValues:
 
     @cached_property
     def _redactor(self) -> "Redactor":
-        from backtrail.redact import Redactor
+        from backtrail.redact.redactor import Redactor
 
         return Redactor(self._settings, create_key=False)

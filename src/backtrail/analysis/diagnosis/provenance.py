@@ -12,7 +12,7 @@ from backtrail.analysis.wording import Phrase, sentence_at
 from backtrail.jsontext import as_text
 from backtrail.model.messages import Message, ToolCall
 from backtrail.model.run import Run
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 
 _LONGEST_ID = 64
 _ID = re.compile(r"#?(?=[\w-]*\d{3}|(?:[\w-]*\d[A-Za-z]){2}|[A-Z]*\d[A-Z\d]*$)[\w-]{5,}", re.ASCII)

@@ -11,7 +11,7 @@ from typing import Literal
 from backtrail.analysis.diagnosis.arithmetic import Operands, totals_of
 from backtrail.analysis.diagnosis.figures import Figure, days_in, figures_in, in_digits, numbers_in
 from backtrail.jsontext import as_text, loads_or_text
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 
 _TOKEN = re.compile(r"[\w-]+", re.ASCII)
 _IN_NUMBER = re.compile(r"[\w.-]", re.ASCII)

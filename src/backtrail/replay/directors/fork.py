@@ -10,7 +10,7 @@ from backtrail import values
 from backtrail.jsontext import as_text, dumps, loads
 from backtrail.model.wire import Frame, WireResponse
 from backtrail.record.seam import Call, Directive
-from backtrail.redact import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.directors.editing import (
     RequestEditor,
     offers_hosted_tool,

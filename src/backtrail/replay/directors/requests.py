@@ -15,7 +15,7 @@ from backtrail.jsontext import as_text, canonical, dumps, loads
 from backtrail.model.pieces import TAG, is_reference
 from backtrail.record.pieces import split_object
 from backtrail.record.seam import Call
-from backtrail.redact import Redactor
+from backtrail.redact.redactor import Redactor
 from backtrail.replay.tape import Take, Tape
 from backtrail.replay.volatile import Shape, shape_of
 
