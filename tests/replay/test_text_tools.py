@@ -105,6 +105,7 @@ def answer(reply):
         ("PUBLISH: the draft", "PUBLISH"),
         ("<publish>the draft</publish>", "publish"),
         ('{"publish": {"what": "the draft"}}', "publish"),
+        ('{"name": "publish"}', "publish"),
         ('{"publish": false}', None),
         ("def send_mail(to): ...", None),
         ("def send_mail(to): ...\nsend_mail('Ann')", None),

@@ -47,7 +47,7 @@ class TextRequests(NamedTuple):
 def text_requests(reply: str) -> TextRequests:
     defined = set(_DEFINED.findall(reply))
     called = [name for name in _names(reply, _CALLED) if name not in defined]
-    return TextRequests(list(dict.fromkeys(_labelled(reply) + called)), _names(reply, _HEADING))
+    return TextRequests(list(dict.fromkeys(_labelled(reply) + called)), _names(reply, _HEADING, _NAMED))
 
 
 def mentions(prompt: str, name: str) -> bool:
