@@ -13,6 +13,7 @@ import msgspec
 from backtrail import redact
 from backtrail.analysis import periods
 from backtrail.analysis.periods import Period
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.swapping import swapped
 
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
@@ -50,7 +51,7 @@ def shape_of(text: str) -> Shape:
 
 def _token_spans(text: str) -> Iterator[tuple[int, int]]:
     position = 0
-    for stand_in in (*redact.find_stand_ins(text), None):
+    for stand_in in (*find_stand_ins(text), None):
         for found in _pattern().finditer(text[position : stand_in.start if stand_in else None]):
             yield position + found.start(), position + found.end()
         if stand_in:
@@ -66,7 +67,7 @@ def _pattern() -> Any:
 
 
 def stand_in_kind(token: str) -> str | None:
-    return next((found.kind for found in redact.find_stand_ins(token)), None)
+    return next((found.kind for found in find_stand_ins(token)), None)
 
 
 class FreshUuids:

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from backtrail import redact, values
+from backtrail import values
 from backtrail.analysis.periods import Period
 from backtrail.jsontext import dumps, loads
 from backtrail.model.events import Event, as_body
 from backtrail.record.context import scope_var
 from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
+from backtrail.redact.stand_ins import find_stand_ins
 from backtrail.replay.directors import outcomes
 from backtrail.replay.directors.bare_tools import BareTools
 from backtrail.replay.directors.matching import Match, Matcher
@@ -229,7 +230,7 @@ class ReplayDirector(Director):
             self._recorder.note("replay.seen", body=as_body(seen))
 
     def refuse_stand_ins(self, call: Call, take: Take | None, receiver: str, text: str) -> None:
-        for found in redact.find_stand_ins(text):
+        for found in find_stand_ins(text):
             message = ask_for_value(receiver, found.text)
             self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
 
