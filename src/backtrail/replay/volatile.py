@@ -10,10 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from backtrail import redact
 from backtrail.analysis import periods
 from backtrail.analysis.periods import Period
-from backtrail.redact.stand_ins import find_stand_ins
+from backtrail.redact.stand_ins import SECRET_KINDS, find_stand_ins
 from backtrail.replay.swapping import swapped
 
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
@@ -178,7 +177,7 @@ class Bindings:
         if kinds == {None}:
             is_own = self._recorded_period.owns(recorded) and self._live_period().owns(live)
             return "time" if is_own else None
-        if kinds <= redact.SECRET_KINDS:
+        if kinds <= SECRET_KINDS:
             return "credential"
         return "stand-in" if len(kinds) == 1 and not self._same_key() else None
 
