@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+# An editable install compiles nothing, and where Python may not write bytecode, every start would.
+COMPILE = $(BIN)/python -m compileall -q src
 
 .PHONY: demo test lint docs bench
 
@@ -8,6 +10,7 @@ demo: .venv/.product
 	$(BIN)/backtrail demo
 
 test: .venv/.dev
+	$(COMPILE)
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev
@@ -24,6 +27,7 @@ bench: .venv/.product
 	$(INSTALL) --editable '.[clickhouse,mcp]' --group test --group bench
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-mlflow
 	$(BIN)/uv pip install --quiet --python .venv-mlflow/bin/python mlflow==3.19.0
+	$(COMPILE)
 	$(BIN)/python -m benchmarks --mlflow-python .venv-mlflow/bin/python
 
 $(BIN)/uv:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -37,6 +38,9 @@ for name in [
 ]:
     del os.environ[name]
 os.environ |= QUIET | {"BACKTRAIL_LANGUAGE": "en", "BACKTRAIL_RAISE_INTERNAL_ERRORS": "1"}
+
+# A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
