@@ -34,7 +34,8 @@ class Row(NamedTuple):
 def versus(measure: str, ours: float, peer_name: str, peer: float, unit: str, times_less: float) -> Row:
     """A figure that should be `times_less` times less than a peer's."""
     ratio = peer / ours if ours > 0 else float("inf")
-    result = f"{ours:,.4g} {unit} ({ratio:,.1f}x less)"
+    # A figure is often a difference of two times, and so may be lost in their noise.
+    result = f"{ours:,.4g} {unit}" + f" ({ratio:,.1f}x less)" * (ours > 0 and peer > 0)
     return Row(
         measure, result, f"{peer_name} {peer:,.4g} {unit}", f"{times_less:g}x less", ratio >= times_less
     )

@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -19,14 +18,14 @@ from typing import Any
 from benchmarks.harness import Row, median_ms, prose, python, report, under, versus
 
 OTEL_IMPORTS = "import opentelemetry.sdk.trace, opentelemetry.sdk.trace.export"
-FIRST_CALLS = {
-    "backtrail": "import backtrail; backtrail.init(); backtrail.tool(lambda: 1)()",
-    "otel": f"{OTEL_IMPORTS}; import opentelemetry.exporter.otlp.proto.http.trace_exporter as http; "
+FIRST_CALLS = (
+    "import backtrail; backtrail.init(); backtrail.tool(lambda: 1)()",
+    f"{OTEL_IMPORTS}; import opentelemetry.exporter.otlp.proto.http.trace_exporter as http; "
     "import os; sdk = opentelemetry.sdk.trace; provider = sdk.TracerProvider(); "
     "exporter = http.OTLPSpanExporter(os.environ['SINK_URL']); "
     "provider.add_span_processor(sdk.export.BatchSpanProcessor(exporter)); "
     "provider.get_tracer('benchmark').start_span('work').end()",
-}
+)
 Traced = Callable[..., Any]
 
 
@@ -161,27 +160,22 @@ def rows() -> Iterator[Row]:
     )
     yield under("Memory growth over a million calls", trial("backtrail", "small", 1_000_000)[0][1], 1, "MB")
 
-    bare = median_ms(lambda: python("-c", "pass"), 21)
-    ours_ms = median_ms(lambda: python("-c", "from backtrail import agent, init, tool"), 21) - bare
-    peer_ms = median_ms(lambda: python("-c", OTEL_IMPORTS), 21) - bare
+    programs = ["pass", "import backtrail", "from backtrail import agent, init, tool", OTEL_IMPORTS]
+    rounds = [[_run_ms(program) for program in (*programs, *FIRST_CALLS)] for _ in range(15)]
+    bare, *best = map(min, zip(*rounds, strict=True))
+    alone_ms, ours_ms, peer_ms, our_first_ms, peer_first_ms = (ms - bare for ms in best)
     yield versus("Import of `init`, `agent` and `tool`", ours_ms, "OTel SDK", peer_ms, "ms", 2)
-    yield versus(
-        "`import backtrail` alone",
-        median_ms(lambda: python("-c", "import backtrail"), 21) - bare,
-        "OTel SDK",
-        peer_ms,
-        "ms",
-        2,
-    )
-    ours_ms, peer_ms = (median_ms(partial(_first_call, tracer)) - bare for tracer in ("backtrail", "otel"))
-    yield versus("From import to the first recorded call", ours_ms, "OTel SDK", peer_ms, "ms", 2)
+    yield versus("`import backtrail` alone", alone_ms, "OTel SDK", peer_ms, "ms", 2)
+    yield versus("From import to the first recorded call", our_first_ms, "OTel SDK", peer_first_ms, "ms", 2)
     added_ms = _start_ms("-m", "backtrail", "run", "--", sys.executable) - _start_ms()
     yield under("`backtrail run`, added to a program's start", added_ms, 100, "ms")
 
 
-def _first_call(tracer: str) -> None:
+def _run_ms(program: str) -> float:
+    """Until its last line: what a program does at exit is left out."""
     with tempfile.TemporaryDirectory() as home:
-        python("-c", FIRST_CALLS[tracer] + "; import os; os._exit(0)", env={"BACKTRAIL_HOME": home})
+        source = f"{program}; import os; os._exit(0)"
+        return median_ms(lambda: python("-c", source, env={"BACKTRAIL_HOME": home}), 1)
 
 
 def _start_ms(*launcher: str) -> float:

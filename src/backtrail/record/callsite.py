@@ -25,7 +25,8 @@ def call_site(redactor: "Redactor", function: FunctionType | None = None) -> dic
     If a library called the user's `function`, they give its `def`: the nearest line of the user's would
     be the one that started the whole agent.
     """
-    frame: FrameType | None = sys._getframe(1)
+    # The seam and its caller are ours, and each frame that is looked at has to be built.
+    frame: FrameType | None = sys._getframe(4)
     while frame is not None:
         if is_users(filename := frame.f_code.co_filename):
             return _describe(filename, frame.f_lineno, redactor.label)

@@ -24,6 +24,7 @@ from backtrail.record.ids import new_span_id
 from backtrail.record.pieces import split_object
 
 _NOTHING: dict[str, Any] = {}
+_COUNTS = {kind: f"{kind}_calls" for kind in CALL_EVENTS}
 
 last_failed: ContextVar["Call | None"] = ContextVar("backtrail_last_failed", default=None)
 """The latest call to fail in this context, which a retry library may be about to repeat."""
@@ -192,5 +193,5 @@ class Call:
             if "source" in attrs and body != Raw(self.payload):
                 # The line may spell out the password that it passes.
                 attrs["source"] = loads(content.redactor.without_echoes(dumps(attrs["source"])))
-        recorder.totals[f"{self.kind}_calls"] += 1
+        recorder.totals[_COUNTS[self.kind]] += 1
         recorder.emit(start, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
