@@ -28,7 +28,7 @@ bench: .venv/.product
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-mlflow
 	$(BIN)/uv pip install --quiet --python .venv-mlflow/bin/python mlflow==3.19.0
 	$(COMPILE)
-	$(BIN)/python -m benchmarks --mlflow-python .venv-mlflow/bin/python
+	$(BIN)/python -m benchmarks --mlflow-python $(CURDIR)/.venv-mlflow/bin/python
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

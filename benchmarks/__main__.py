@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--mlflow-python", help="a Python that has MLflow; without it, ingest has no peer")
+parser.add_argument("--mlflow-python", help="a Python that has MLflow; without it, the server has no peer")
 parser.add_argument("--data", help="a folder of labelled runs; without it, diagnosis is skipped")
 options = parser.parse_args()
 
@@ -23,8 +23,9 @@ benchmarks = [
         "evals",
     )
 ]
-benchmarks += [["ingest", *(["--mlflow-python", options.mlflow_python] if options.mlflow_python else [])]]
-benchmarks += [[name] for name in ("store", "viewer", "fleet", "crashes", "soak")]
+mlflow = ["--mlflow-python", options.mlflow_python] if options.mlflow_python else []
+benchmarks += [["ingest", *mlflow], ["viewer", *mlflow]]
+benchmarks += [[name] for name in ("store", "fleet", "crashes", "soak")]
 benchmarks += [["diagnosis", options.data]] if options.data else []
 
 failed = []
