@@ -42,6 +42,9 @@ def speed(redactor: Redactor) -> Iterator[Row]:
     yield under(
         "The same with one key in it", cpu_us(dumps(f"{text} {samples.api_key(random.Random(0))}")), 150, "µs"
     )
+    rng = random.Random(0)
+    customers = [{"手机": f"138{rng.randrange(10**8):08}", "email": f"u{n}@corp.cn"} for n in range(2000)]
+    yield under("Each value found, among 4,000", cpu_us(dumps(customers)) / 4000, 50, "µs")
     with tempfile.TemporaryDirectory() as folder:
         with_bytecode = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         start_ms = min(float(python("-c", _START, env=with_bytecode)) for _ in range(7)) * 1000
