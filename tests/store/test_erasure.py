@@ -1,3 +1,4 @@
+import os
 import re
 import sqlite3
 import threading
@@ -24,8 +25,10 @@ SECRET = "xylophonequartz"
 def holders(folder, needle):
     """The files that hold `needle`, as it is or in any zstd frame."""
     names = []
+    # Unlike `rglob`, this passes over a folder that ClickHouse removes meanwhile.
+    paths = [Path(parent, name) for parent, _, files in os.walk(folder) for name in files]
     # SQLite's shared memory holds only page numbers, and Windows locks it against reading.
-    for path in (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith("-shm")):
+    for path in (path for path in paths if path.is_file() and not path.name.endswith("-shm")):
         with suppress(FileNotFoundError):
             data = path.read_bytes()
             if any(needle.encode() in text for text in (data, *_frames(data))):

@@ -62,10 +62,11 @@ def _folder_problems(settings: Settings) -> Iterator[str]:
 
 
 def _file_sizes(folder: Path) -> Iterator[int]:
-    for path in folder.rglob("*"):
-        # A journal may be folded away as we look.
-        with suppress(OSError):
-            yield path.stat().st_size if path.is_file() else 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # A journal may be folded away as we look, and ClickHouse removes whole folders.
+            with suppress(OSError):
+                yield os.path.getsize(os.path.join(parent, name))
 
 
 def _without_credentials(url: str) -> str:
