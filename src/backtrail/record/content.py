@@ -1,6 +1,7 @@
 """What is kept of content: redacted always, and cut down further if the settings say so."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from msgspec import Raw
@@ -25,8 +26,8 @@ class Content:
 
     def for_run(self, is_stored: Callable[[bytes], bool] = lambda _: False) -> "Content":
         """The same, with a redactor that remembers one run's credentials. See `Redactor.for_run`."""
-        twin = object.__new__(Content)
-        vars(twin).update(vars(self), redactor=self.redactor.for_run(is_stored))
+        twin = copy(self)
+        twin.redactor = self.redactor.for_run(is_stored)
         return twin
 
     def rules(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Replaces secrets and personal data with stand-ins."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -29,8 +30,7 @@ class Redactor:
         Not one that `is_stored` as it is already: hiding that protects nothing, and a replay that is
         served its stand-in could not tell that the program's own copy is the same.
         """
-        twin = object.__new__(Redactor)
-        vars(twin).update(vars(self))
+        twin = copy(self)
         twin._of_run = Echoes(lambda value: is_distinctive(value) and not is_stored(dumps(value)[1:-1]))
         return twin
 

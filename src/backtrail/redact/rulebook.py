@@ -52,10 +52,12 @@ class Rulebook:
 
     def may_find(self, data: bytes) -> object:
         """False for most data, and then a scan would find nothing."""
+        if len(data) > _LARGE_BYTES:
+            return True
         scanner = self._scanner
         if scanner is None or perf_counter() > self._check_at or len(variables) != len(self._variables):
             scanner = self.scanner()
-        return len(data) > _LARGE_BYTES or scanner.may_find(data)
+        return scanner.may_find(data)
 
     def scanner(self) -> Scanner:
         """The scanner, rebuilt if the environment has gained a secret."""
