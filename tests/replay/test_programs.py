@@ -96,8 +96,6 @@ PRINTING = """
     started = time.time()
     print("Asking")
     reply = ask("Hello")["content"]
-    for percent in range(int(started * 1e6) % 5): print(f"{percent}%", end="\\r")
-    print()
     print("总计", len(reply) * 21)
     print(f"Done in {time.time() - started:.4f}s at {datetime.datetime.now()}, id {uuid.uuid4()}", object())
     print("Saved to", tempfile.mktemp(), f"in a total time: {time.time() - started:.3f}")
@@ -108,13 +106,37 @@ PRINTING = """
 """
 
 
-def test_a_changed_printed_result_diverges_but_clocks_progress_and_added_prints_do_not(lab):
+def test_a_changed_printed_result_diverges_but_clocks_and_added_prints_do_not(lab):
     lab.record(PRINTING)
     lab.change('print("Asking")', 'import atexit; atexit.register(print, "a new line")')
     assert lab.replay().report["difference"] is None
     lab.change("* 21", "* 210")
     difference = lab.replay(code=1).report["difference"]
     assert (difference["recorded"], difference["live"]) == ("总计 42", "总计 420")
+
+
+def test_progress_is_no_printed_result_and_hides_none(lab):
+    lab.record(r"""
+        import csv, sys
+        from kit import ask
+
+        ask("Hello")
+        progress, total, row = ["10%"], 42, ["北京", 7]
+        for shown in progress: print(shown, end="\r")
+        print()
+        for shown in progress: print("\r" + shown, end="")
+        print()
+        for shown in progress: print(shown, end="\r")
+        print("total", total)
+        csv.writer(sys.stdout).writerow(row)
+    """)
+    lab.change('["10%"]', '["20%", "30%"]')
+    assert lab.replay().report["difference"] is None
+    lab.change("7]", "8]")
+    assert lab.replay(code=1).report["difference"]["recorded"] == "北京,7"
+    lab.change("42", "43")
+    difference = lab.replay(code=1).report["difference"]
+    assert (difference["recorded"], difference["live"]) == ("total 42", "total 43")
 
 
 def test_other_output_of_the_same_code_is_shown_and_is_no_divergence(lab):

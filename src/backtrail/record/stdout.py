@@ -49,7 +49,9 @@ class ClosingOutput(Director):
         is_whole = self._chars <= MAX_CHARS and sys.stdout is self._stream
         if is_whole and self._pid == os.getpid() and recorder.content.mode == "full":
             try:
-                text = "".join(self._printed).encode(errors="backslashreplace").decode()
+                # Within one write CR LF ends a line, as in CSV. Any other CR goes back to draw over one.
+                text = "".join(piece.replace("\r\n", "\n") for piece in self._printed)
+                text = text.encode(errors="backslashreplace").decode()
                 recorder.note("stdout", body=recorder.content.keep(dumps(text)))
             except Exception as error:
                 recorder.swallow(error)

@@ -13,8 +13,8 @@ from backtrail.replay.volatile import shape_of, stand_in_kind
 OUTPUT = "standard output"
 
 _COLOUR = r"\x1b\[[0-9;]*m"
-_REDRAWN = r"[\r\x08\x1b]"
-"""A line that moves the cursor shows progress."""
+_PROGRESS = r"(?m)^(?:\r|.*[\x08\x1b]).*|^.*\r"
+"""A line that starts over or moves the cursor, or else the part of a line that is then drawn over."""
 _TIMING = (
     r"(?i)\d ?(?:[nuµm]?s|secs?|seconds?|秒|毫秒)(?![a-z])|\d ?\w{0,9}/s\b|\b0?0:\d\d:\d\d"
     r"|\b(?:elapsed|took|latency|duration)(?![a-z])|耗时|用时"
@@ -35,7 +35,8 @@ def lost_line(recorded: Run, replayed: Run) -> Difference | None:
     # An agent that is called by itself skips the code that printed its result.
     if was is None or now is None or was == now or ("entry" in replayed.attrs) != ("entry" in recorded.attrs):
         return None
-    old_lines, new_lines = _lines(was), _lines(now)
+    old_lines = re.sub(_PROGRESS, "", re.sub(_COLOUR, "", was)).splitlines()
+    new_lines = re.sub(_COLOUR, "", now).splitlines()
     old = [_gist(line, period_of(recorded)) for line in old_lines]
     new = [_gist(line, period_of(replayed)) for line in new_lines]
     whole = "".join(new) + " "
@@ -63,11 +64,6 @@ def _ends_in_a_race(run: Run) -> bool:
     """Then which lines come after the last call is a matter of chance."""
     times = sorted((step.ended_at or 0, step.started_at or 0) for step in outermost_steps(run))
     return len(times) > 1 and times[-2][0] > times[-1][1]
-
-
-def _lines(text: str) -> list[str]:
-    lines = re.sub(_COLOUR, "", text).replace("\r\n", "\n").split("\n")
-    return [line for line in lines if not re.search(_REDRAWN, line)]
 
 
 def _gist(line: str, period: Period) -> str:
