@@ -22,13 +22,20 @@ lint: .venv/.dev
 docs: .venv/.product
 	$(BIN)/python -m scripts.reference
 
-# MLflow pins many packages, so it gets an environment of its own.
-bench: .venv/.product
+bench: .venv/.product .venv-mlflow/.peers .venv-phoenix/.peers .venv-tracers/.peers
 	$(INSTALL) --editable '.[clickhouse,mcp]' --group test --group bench
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-mlflow
-	$(BIN)/uv pip install --quiet --python .venv-mlflow/bin/python mlflow==3.19.0
 	$(COMPILE)
-	$(BIN)/python -m benchmarks --mlflow-python $(CURDIR)/.venv-mlflow/bin/python
+	$(BIN)/python -m benchmarks
+
+# These pin many packages, or change what others do once installed, so they get environments of their own.
+PEERS_mlflow = mlflow==3.19.0 opentelemetry-sdk==1.46.2 opentelemetry-exporter-otlp-proto-http==1.46.2
+PEERS_phoenix = arize-phoenix==20.26.1 opentelemetry-sdk==1.45.0
+PEERS_tracers = logfire==6.3.0 reeltime==1.0.0 opentelemetry-sdk==1.46.2
+
+.venv-%/.peers: Makefile | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python $(PEERS_$*)
+	touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -6,18 +6,27 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+# A start that compiles its source anew would be timed at several times its cost.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The shell's own settings could send the benchmarks' spans to a real service.
+for _name in list(os.environ):
+    if _name.startswith(("OTEL_", "LANGFUSE_", "LOGFIRE_", "MLFLOW_", "PHOENIX_", "REELTIME_")):
+        del os.environ[_name]
 # Peers upload traces, check versions and fetch price lists unless told not to.
 os.environ |= {
     "DO_NOT_TRACK": "1",
+    "no_proxy": "*",
     "DISABLE_TELEMETRY": "1",
     "ANTHROPIC_OPEN_TELEMETRY": "false",
     "LOGFIRE_SEND_TO_LOGFIRE": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "NO_GCE_CHECK": "true",
+    "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+    "PHOENIX_TELEMETRY_ENABLED": "false",
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
@@ -39,6 +48,15 @@ def versus(measure: str, ours: float, peer_name: str, peer: float, unit: str, ti
     return Row(
         measure, result, f"{peer_name} {peer:,.4g} {unit}", f"{times_less:g}x less", ratio >= times_less
     )
+
+
+def versus_best(measure: str, ours: float, peers: Mapping[str, float], unit: str, times_less: float) -> Row:
+    """Judged against the best of `peers`, which is named first."""
+    if not peers:
+        return Row(measure, f"{ours:,.4g} {unit}", "no peer ran", f"{times_less:g}x less", False)
+    best, *others = sorted(peers, key=peers.__getitem__)
+    row = versus(measure, ours, best, peers[best], unit, times_less)
+    return row._replace(peer=", ".join([row.peer, *(f"{name} {peers[name]:,.4g}" for name in others)]))
 
 
 def under(measure: str, ours: float, limit: float, unit: str) -> Row:

@@ -1,6 +1,4 @@
-"""`backtrail serve` under OTLP load, beside MLflow.
-
-    python -m benchmarks.ingest --mlflow-python PATH/TO/VENV/bin/python
+"""`backtrail serve` under OTLP load, beside MLflow and Phoenix.
 
 The load is runs of 20 spans with OpenInference attributes: a root, 9 tools, and 10 model calls that
 carry the growing history, about 112 MB in all. One client sends 100 spans a request, as protobuf.
@@ -9,14 +7,12 @@ Each server first gets one request and one search that are not timed, so that it
 The same test says when each server's spans are queryable: a search of all runs for a rare word has
 returned the two runs that hold it, an early one and the very last. Backtrail prices and diagnoses the
 runs that a query returns at once, and the others afterwards. The time until that is done too is printed.
+Phoenix's search covers inputs and outputs, as its search box does, and the others' cover all text.
 """
 
 import argparse
-import os
 import random
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -26,7 +22,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import httpx2
 
@@ -34,14 +30,15 @@ from backtrail.formats.traces import encode
 from backtrail.formats.traces.span import ForeignSpan
 from backtrail.settings import Settings
 from backtrail.workspace import Workspace
-from benchmarks.harness import Row, median_ms, prose, report, under, versus
+from benchmarks.harness import Row, median_ms, prose, report, under, versus_best
+from benchmarks.servers import Backtrail, Server, peer_servers
 
 SPANS_PER_RUN = 20
 RUNS_PER_REQUEST = 5
+SPANS_PER_REQUEST = RUNS_PER_REQUEST * SPANS_PER_RUN
 RARE_WORD = "zanzibar"
 _MODEL_CALLS = 10
 _SPAN_STARTS = ("span.start", "llm.request", "tool.call.start")
-_PATIENCE_S = 300
 _BEGUN_AT = time.time() - 3600
 
 
@@ -98,103 +95,6 @@ def request_body(first_run: int, rare_runs: Collection[int] = ()) -> bytes:
     return encode.as_protobuf([span for n in runs for span in run_spans(n, is_rare=n in rare_runs)])
 
 
-class Server:
-    """Started on entry, on a free port of 127.0.0.1, and stopped on exit."""
-
-    health_path: str
-
-    def __init__(self, folder: Path, python: str) -> None:
-        self.folder = folder
-        self.python = python
-
-    def __enter__(self) -> Self:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        self.client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=_PATIENCE_S, trust_env=False)
-        started = time.perf_counter()
-        self.process = subprocess.Popen(
-            [self.python, "-m", *self.arguments(), "--host", "127.0.0.1", "--port", str(port)],
-            cwd=self.folder,
-            env=os.environ
-            | {"BACKTRAIL_HOME": str(self.folder), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        while self.process.poll() is None:
-            with suppress(httpx2.TransportError):
-                self.client.get(self.health_path).raise_for_status()
-                self.start_s = time.perf_counter() - started
-                return self
-            time.sleep(0.02)
-        raise SystemExit(f"{self.arguments()[0]} did not start.")
-
-    def __exit__(self, *_: object) -> None:
-        self.stop(signal.SIGTERM)
-        self.client.close()
-
-    def stop(self, how: signal.Signals) -> None:
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, how)
-            self.process.wait()
-
-    def memory_mb(self) -> float:
-        listing = subprocess.run(["ps", "-A", "-o", "pgid=,rss="], capture_output=True, text=True, check=True)
-        rows = (line.split() for line in listing.stdout.splitlines())
-        return sum(int(rss_kb) for group, rss_kb in rows if int(group) == self.process.pid) / 1024
-
-    def send(self, body: bytes) -> None:
-        headers = {"content-type": "application/x-protobuf", "x-mlflow-experiment-id": "0"}
-        self.client.post("/v1/traces", content=body, headers=headers).raise_for_status()
-
-    def get(self, path: str, **params: str | int) -> str:
-        return self.client.get(path, params=params).raise_for_status().text
-
-    def arguments(self) -> list[str]:
-        raise NotImplementedError
-
-    def wait_until_idle(self) -> None:
-        """By default, nothing is left to do for what was acknowledged."""
-
-    def list_runs(self, word: str = "") -> str:
-        raise NotImplementedError
-
-    def open_run(self, trace: str) -> str:
-        raise NotImplementedError
-
-
-class Backtrail(Server):
-    health_path = "/healthz"
-
-    def arguments(self) -> list[str]:
-        return ["backtrail", "serve"]
-
-    def wait_until_idle(self) -> None:
-        while "backtrail_unindexed_runs 0.0" not in self.get("/metrics"):
-            time.sleep(0.1)
-
-    def list_runs(self, word: str = "") -> str:
-        return self.get("/api/runs", limit=50, q=word)
-
-    def open_run(self, trace: str) -> str:
-        return self.get(f"/api/runs/{trace}")
-
-
-class Mlflow(Server):
-    health_path = "/health"
-
-    def arguments(self) -> list[str]:
-        return ["mlflow", "server", "--backend-store-uri", "sqlite:///mlflow.db", "--workers", "1"]
-
-    def list_runs(self, word: str = "") -> str:
-        location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": "0"}}
-        query = {"locations": [location], "max_results": 50, "filter": word and f"trace.text LIKE '%{word}%'"}
-        return self.client.post("/api/3.0/mlflow/traces/search", json=query).raise_for_status().text
-
-    def open_run(self, trace: str) -> str:
-        return self.get("/api/3.0/mlflow/traces/get", trace_id=f"tr-{trace}")
-
-
 class Figures(NamedTuple):
     durable_us: float
     queryable_us: float
@@ -207,22 +107,23 @@ class Figures(NamedTuple):
     disk_ratio: float
 
 
-def measure(kind: type[Server], python: str, bodies: list[bytes], rare_runs: Collection[int]) -> Figures:
+def measure(kind: type[Server], bodies: list[bytes], rare_runs: Collection[int]) -> Figures:
     warm_up, *load = bodies
-    spans = len(load) * RUNS_PER_REQUEST * SPANS_PER_RUN
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    spans = len(load) * SPANS_PER_REQUEST
+    with tempfile.TemporaryDirectory() as folder:
         # The first start makes the database and compiles bytecode, which only ever happens once.
-        with kind(folder, python):
+        with kind(folder):
             pass
-        with kind(folder, python) as server:
+        with kind(folder) as server:
             time.sleep(2)
             memory_mb = server.memory_mb()
             server.send(warm_up)
+            server.wait_until_stored(SPANS_PER_REQUEST)
             server.list_runs(RARE_WORD)
             started = time.perf_counter()
             for body in load:
                 server.send(body)
+            server.wait_until_stored(SPANS_PER_REQUEST + spans)
             durable_us = (time.perf_counter() - started) * 1e6 / spans
             found = server.list_runs(RARE_WORD)
             queryable_us = (time.perf_counter() - started) * 1e6 / spans
@@ -236,9 +137,24 @@ def measure(kind: type[Server], python: str, bodies: list[bytes], rare_runs: Col
                 # Another run each time, so that no cache answers.
                 median_ms(lambda: server.open_run(trace_id(next(unopened)))),
             )
-        disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        disk = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
     disk_ratio = disk / sum(map(len, bodies))
     return Figures(durable_us, queryable_us, idle_us, *reads_ms, server.start_s, memory_mb, disk_ratio)
+
+
+def left_after_a_kill(kind: type[Server], bodies: list[bytes]) -> str:
+    """The server is killed as soon as it has acknowledged the last request."""
+    with tempfile.TemporaryDirectory() as folder:
+        with kind(folder) as server:
+            for body in bodies:
+                server.send(body)
+            server.stop(signal.SIGKILL)
+        left = 0
+        with kind(folder) as server:
+            for number in range(len(bodies) * RUNS_PER_REQUEST):
+                with suppress(httpx2.HTTPStatusError):
+                    left += server.open_run(trace_id(number)).count(kind.span_mark)
+    return f"{kind.__name__} {left:,} of {len(bodies) * SPANS_PER_REQUEST:,}"
 
 
 def survival(kills: int) -> Row:
@@ -246,7 +162,7 @@ def survival(kills: int) -> Row:
     generator, acknowledged_runs = random.Random(0), 0
     with tempfile.TemporaryDirectory() as name:
         for _ in range(kills):
-            with Backtrail(Path(name), sys.executable) as server, suppress(httpx2.TransportError):
+            with Backtrail(name) as server, suppress(httpx2.TransportError):
                 killer = threading.Timer(generator.uniform(0.3, 1), server.process.kill)
                 killer.start()
                 while True:
@@ -277,10 +193,10 @@ COMPARED = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--mlflow-python", help="a Python that has MLflow; without it, nothing is compared")
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
+    kinds = peer_servers()
 
     firsts = range(0, max(options.runs, 10) + RUNS_PER_REQUEST, RUNS_PER_REQUEST)
     rare_runs = (7, firsts[-1] + RUNS_PER_REQUEST - 1)
@@ -288,20 +204,17 @@ def main() -> None:
     print(
         f"{options.runs * SPANS_PER_RUN:,} spans, {sum(map(len, bodies[1:])) / 1e6:.0f} MB", file=sys.stderr
     )
-    ours = measure(Backtrail, sys.executable, bodies, rare_runs)
+    ours = measure(Backtrail, bodies, rare_runs)
     print(f"Until every run is priced and diagnosed too: {ours.idle_us:.0f} µs a span", file=sys.stderr)
-    disk = under("Disk / OTLP payload", ours.disk_ratio, 0.10, "")
-    if options.mlflow_python:
-        peer = measure(Mlflow, options.mlflow_python, bodies, rare_runs)
-        for title, field, unit, times_less in COMPARED:
-            report(versus(title, getattr(ours, field), "MLflow", getattr(peer, field), unit, times_less))
-        disk = disk._replace(peer=f"MLflow {peer.disk_ratio:.3g}")
-    else:
-        for title, field, unit, _ in COMPARED:
-            print(f"{title}: {getattr(ours, field):,.4g} {unit}")
-    report(disk)
+    peers = {kind.__name__: measure(kind, bodies, rare_runs) for kind in kinds}
+    for title, field, unit, times_less in COMPARED:
+        theirs = {name: getattr(figures, field) for name, figures in peers.items()}
+        report(versus_best(title, getattr(ours, field), theirs, unit, times_less))
+    disks = ", ".join(f"{name} {figures.disk_ratio:.3g}" for name, figures in peers.items())
+    report(under("Disk / OTLP payload", ours.disk_ratio, 0.10, "")._replace(peer=disks))
     if options.kills:
-        report(survival(options.kills))
+        left = [f"{left_after_a_kill(kind, bodies[:20])} after one" for kind in kinds]
+        report(survival(options.kills)._replace(peer="; ".join(left)))
 
 
 if __name__ == "__main__":

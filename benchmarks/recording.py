@@ -1,102 +1,72 @@
-"""The cost and the safety of recording a function call, beside the OpenTelemetry SDK."""
+"""The cost and the safety of recording a function call, beside the tracers of `benchmarks.tracers`.
 
-import json
+A time is the best of several rounds, taken by turns so that a slow spell of the machine falls on all.
+"""
+
+import argparse
+import gzip
 import os
-import random
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.harness import Row, median_ms, prose, python, report, under, versus
+from benchmarks.harness import Row, python, report, under, versus, versus_best
+from benchmarks.peers import ROOT, python_of
+from benchmarks.tracers import FINISHED, OPEN, TRACERS
 
-OTEL_IMPORTS = "import opentelemetry.sdk.trace, opentelemetry.sdk.trace.export"
-FIRST_CALLS = (
-    "import backtrail; backtrail.init(); backtrail.tool(lambda: 1)()",
-    f"{OTEL_IMPORTS}; import opentelemetry.exporter.otlp.proto.http.trace_exporter as http; "
-    "import os; sdk = opentelemetry.sdk.trace; provider = sdk.TracerProvider(); "
-    "exporter = http.OTLPSpanExporter(os.environ['SINK_URL']); "
-    "provider.add_span_processor(sdk.export.BatchSpanProcessor(exporter)); "
-    "provider.get_tracer('benchmark').start_span('work').end()",
-)
-Traced = Callable[..., Any]
-
-
-def work(query: Any, limit: int) -> dict[str, Any]:
-    if limit < 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return {"hits": limit, "status": "found"}
-
-
-def with_backtrail() -> tuple[Traced, Callable[[], object]]:
-    import backtrail
-
-    backtrail.init()
-    return backtrail.tool(work), lambda: None
-
-
-def with_otel() -> tuple[Traced, Callable[[], object]]:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(os.environ["SINK_URL"])))
-    tracer = provider.get_tracer("benchmark")
-
-    def traced(query: Any, limit: int) -> Any:
-        with tracer.start_as_current_span("work") as span:
-            span.set_attribute("input.value", json.dumps({"query": query, "limit": limit}))
-            result = work(query, limit)
-            span.set_attribute("output.value", json.dumps(result))
-            return result
-
-    return traced, provider.force_flush
+OURS = "Backtrail"
+_OTEL = "import opentelemetry.sdk.trace, opentelemetry.sdk.trace.export"
+IMPORTS = {
+    "OTel SDK": (None, _OTEL),
+    "vcrpy": (None, "import vcr"),
+    "reeltime": ("tracers", "import reeltime"),
+    "Logfire": ("tracers", "import logfire"),
+    "Langfuse": (None, "import langfuse"),
+}
+_STARTS = {
+    "package": (None, "import backtrail"),
+    "names": (None, "from backtrail import agent, init, tool"),
+    "first call": (None, "import backtrail; backtrail.init(); backtrail.tool(lambda: 1)()"),
+    "OTel's first call": (
+        None,
+        f"{_OTEL}; import opentelemetry.exporter.otlp.proto.http.trace_exporter as http; "
+        "sdk = opentelemetry.sdk.trace; provider = sdk.TracerProvider(); "
+        "provider.add_span_processor(sdk.export.BatchSpanProcessor(http.OTLPSpanExporter(sys.argv[1]))); "
+        "provider.get_tracer('benchmark').start_span('work').end()",
+    ),
+}
 
 
-def child(tracer: str, size: str, calls: int, ending: str) -> None:
-    """Print the CPU microseconds per call, and how much the peak memory grew after the first tenth."""
-    import resource
+class Sink(ThreadingHTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Receiver)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1/traces"
+        self.kept: Counter[str] = Counter()
+        Thread(target=self.serve_forever, daemon=True).start()
 
-    traced, flush = {"backtrail": with_backtrail, "otel": with_otel}[tracer]()
-    generator = random.Random(1)
-    texts = [prose(generator, 1000) for _ in range(200)]
+    def count(self, data: bytes) -> None:
+        for mark in (FINISHED, OPEN):
+            self.kept[mark] += data.count(mark.encode())
 
-    def argument(n: int) -> Any:
-        if size == "small":
-            return f"weather in city {n}"
-        return [{"role": "user", "content": f"{n} {texts[(n + i) % 200]}"} for i in range(20)]
-
-    spent, early_peak_kb = 0.0, 0
-    for first in range(0, calls, 100):
-        arguments = [argument(n) for n in range(first, first + 100)]
-        started = time.process_time()
-        for each in arguments:
-            traced(each, 3)
-        # Flushing before the peer's queue overflows keeps dropped spans from making it look cheap.
-        if ending == "flush" and first % 500 == 400:
-            flush()
-        spent += time.process_time() - started
-        if first <= calls // 10:
-            early_peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if ending == "kill":
-        traced("the open call", -1)
-    print(spent / calls * 1e6, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - early_peak_kb) / 1024)
+    def handle_error(self, *_: Any) -> None:
+        """A sender that is killed breaks its connection."""
 
 
-class _Sink(BaseHTTPRequestHandler):
+class _Receiver(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
-    spans = 0
+    server: Sink
 
     def do_POST(self) -> None:
-        _Sink.spans += self.rfile.read(int(self.headers["content-length"])).count(b"output.value")
+        body = self.rfile.read(int(self.headers["content-length"]))
+        self.server.count(gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body)
         self.send_response(200)
         self.send_header("content-length", "0")
         self.end_headers()
@@ -104,78 +74,96 @@ class _Sink(BaseHTTPRequestHandler):
     def log_message(self, *_: Any) -> None: ...
 
 
-@contextmanager
-def sink() -> Iterator[None]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Sink) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        os.environ["SINK_URL"] = f"http://127.0.0.1:{server.server_port}/v1/traces"
-        yield
-        server.shutdown()
+class Trial(NamedTuple):
+    calls: int
+    finished: int
+    """The calls whose result reached a file or the sink."""
+    has_open_call: bool
+    cpu_us: float = 0
+    growth_mb: float = 0
 
 
-def trial(tracer: str, size: str, calls: int, ending: str = "flush") -> tuple[list[float], int, int]:
-    """What the child printed, and how many calls were stored as started and as finished."""
-    _Sink.spans = 0
+def run(sink: Sink, venv: str | None, *arguments: str) -> list[float]:
+    """What a program prints. It runs in an empty folder, and the sink counts what it left there too."""
     with tempfile.TemporaryDirectory() as home:
-        command = [sys.executable, "-m", "benchmarks.recording", tracer, size, str(calls), ending]
         # With no upkeep process, the journal is still there to be counted.
-        env = os.environ | {"BACKTRAIL_HOME": home, "BACKTRAIL_UPKEEP": "false"}
-        printed = subprocess.run(command, env=env, capture_output=True, text=True).stdout
-        started = finished = _Sink.spans
-        for journal in Path(home).glob("journal/*.jsonl"):
-            with journal.open("rb") as lines:
+        env = os.environ | {"BACKTRAIL_HOME": home, "BACKTRAIL_UPKEEP": "false", "PYTHONPATH": str(ROOT)}
+        command = [str(python_of(venv)), *arguments, sink.url]
+        done = subprocess.run(command, env=env, cwd=home, capture_output=True, text=True)
+        if done.returncode not in (0, -signal.SIGKILL):
+            raise SystemExit(f"{' '.join(arguments)} failed:\n{done.stderr}")
+        for path in Path(home).rglob("*.jsonl"):
+            with path.open("rb") as lines:
                 for line in lines:
-                    started += b'"tool.call.start"' in line[:300]
-                    finished += b'"tool.call.end"' in line[:300]
-    return list(map(float, printed.split())), started, finished
+                    sink.count(line)
+    return list(map(float, done.stdout.split()))
 
 
-def rows() -> Iterator[Row]:
-    for size, label, calls, target in (
-        ("small", "small arguments", 20_000, 4),
-        ("large", "20 KB of new messages", 3000, 3),
-    ):
-        # Taking turns, so that a slow spell of the machine falls on both.
-        rounds = [[trial(tracer, size, calls)[0][0] for tracer in ("backtrail", "otel")] for _ in range(5)]
-        ours, peer = map(min, zip(*rounds, strict=True))
-        yield versus(f"CPU per traced call, {label}", ours, "OTel SDK", peer, "µs", target)
+def trial(sink: Sink, name: str, size: str, calls: int, ending: str) -> Trial:
+    tracer = TRACERS[name]
+    if ending != "kill":
+        calls = max(int(round(calls * tracer.share, -2)), 100)
+    sink.kept.clear()
+    figures = run(sink, tracer.venv, "-m", "benchmarks.tracers", name, size, str(calls), ending)
+    # A tracer that stored nothing would look cheap, and one that the sink cannot read would look unsafe.
+    if ending == "flush" and sink.kept[FINISHED] != calls + 1:
+        raise SystemExit(f"{name} stored {sink.kept[FINISHED]:,} of {calls + 1:,} calls.")
+    return Trial(calls, sink.kept[FINISHED], sink.kept[OPEN] > 0, *figures)
 
-    (_, started, finished), (_, _, peer_kept) = (
-        trial(tracer, "small", 200, "kill") for tracer in ("backtrail", "otel")
-    )
-    kept = f"{finished}, and {started - finished} open"
-    yield Row(
-        "Calls left of 200 after `kill -9`",
-        kept,
-        f"OTel SDK {peer_kept}",
-        "200, and the open one",
-        (started, finished) == (201, 200),
-    )
 
-    lost, peer_lost = (
-        50_000 - trial(tracer, "large", 50_000, "burst")[2] for tracer in ("backtrail", "otel")
-    )
-    yield Row(
-        "Calls dropped in a burst of 50,000 of 20 KB", f"{lost:,}", f"OTel SDK {peer_lost:,}", "0", lost == 0
-    )
-    yield under("Memory growth over a million calls", trial("backtrail", "small", 1_000_000)[0][1], 1, "MB")
+def best_of(rounds: int, names: Iterable[str], measure: Callable[[str], float]) -> dict[str, float]:
+    figures: dict[str, list[float]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name, taken in figures.items():
+            taken.append(measure(name))
+    return {name: min(taken) for name, taken in figures.items()}
 
-    programs = ["pass", "import backtrail", "from backtrail import agent, init, tool", OTEL_IMPORTS]
-    rounds = [[_run_ms(program) for program in (*programs, *FIRST_CALLS)] for _ in range(15)]
-    bare, *best = map(min, zip(*rounds, strict=True))
-    alone_ms, ours_ms, peer_ms, our_first_ms, peer_first_ms = (ms - bare for ms in best)
-    yield versus("Import of `init`, `agent` and `tool`", ours_ms, "OTel SDK", peer_ms, "ms", 2)
-    yield versus("`import backtrail` alone", alone_ms, "OTel SDK", peer_ms, "ms", 2)
-    yield versus("From import to the first recorded call", our_first_ms, "OTel SDK", peer_first_ms, "ms", 2)
+
+def call_rows(sink: Sink, rounds: int, scale: float) -> Iterator[Row]:
+    names = [name for name, tracer in TRACERS.items() if python_of(tracer.venv)]
+
+    def cost(label: str, size: str, calls: int, target: float) -> Row:
+        cpu_us = best_of(rounds, names, lambda name: trial(sink, name, size, calls, "flush").cpu_us)
+        return versus_best(f"CPU per traced call, {label}", cpu_us.pop(OURS), cpu_us, "µs", target)
+
+    def safety(measure: str, calls: int, size: str, ending: str, say: Callable[[Trial], str]) -> Row:
+        said = {name: say(trial(sink, name, size, calls, ending)) for name in names}
+        ours, target = said.pop(OURS), say(Trial(calls, calls, has_open_call=True))
+        return Row(measure, ours, "; ".join(map(" ".join, said.items())), target, ours == target)
+
+    yield cost("small arguments", "small", int(20_000 * scale), 4)
+    yield cost("20 KB of new messages", "large", int(3000 * scale), 3)
+    yield safety("Calls left of 200 after `kill -9`", 200, "small", "kill", _left)
+    burst = max(int(round(50_000 * scale, -2)), 100)
+    yield safety("Calls dropped in a burst, of 20 KB each", burst, "large", "burst", _dropped)
+    long = trial(sink, OURS, "small", int(1_000_000 * scale), "flush")
+    yield under(f"Memory growth over {long.calls:,} calls", long.growth_mb, 1, "MB")
+
+
+def _left(result: Trial) -> str:
+    return f"{result.finished}" + ", and the open one" * result.has_open_call
+
+
+def _dropped(result: Trial) -> str:
+    return f"{result.calls - result.finished:,} of {result.calls:,}"
+
+
+def start_rows(sink: Sink, rounds: int) -> Iterator[Row]:
+    programs = _STARTS | {name: program for name, program in IMPORTS.items() if python_of(program[0])}
+
+    def run_ms(name: str) -> float:
+        """From its first line to its last: what a program does at exit is left out."""
+        venv, program = programs[name]
+        timed = f"started = time.perf_counter(); {program}; print(time.perf_counter() - started, flush=True)"
+        return run(sink, venv, "-c", f"import os, sys, time; {timed}; os._exit(0)")[0] * 1000
+
+    ms = best_of(rounds, programs, run_ms)
+    package, names, first_call, otel_first_call = map(ms.pop, _STARTS)
+    yield versus_best("Import of `init`, `agent` and `tool`", names, ms, "ms", 2)
+    yield versus_best("`import backtrail` alone", package, ms, "ms", 2)
+    yield versus("From import to the first recorded call", first_call, "OTel SDK", otel_first_call, "ms", 2)
     added_ms = _start_ms("-m", "backtrail", "run", "--", sys.executable) - _start_ms()
     yield under("`backtrail run`, added to a program's start", added_ms, 100, "ms")
-
-
-def _run_ms(program: str) -> float:
-    """Until its last line: what a program does at exit is left out."""
-    with tempfile.TemporaryDirectory() as home:
-        source = f"{program}; import os; os._exit(0)"
-        return median_ms(lambda: python("-c", source, env={"BACKTRAIL_HOME": home}), 1)
 
 
 def _start_ms(*launcher: str) -> float:
@@ -193,10 +181,16 @@ def _start_ms(*launcher: str) -> float:
     return sorted(times)[5] * 1000
 
 
-if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        child(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])
-    else:
-        with sink():
-            for row in rows():
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5, help="start-up times get twice as many")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of calls")
+    options = parser.parse_args()
+    with Sink() as sink:
+        for rows in (call_rows(sink, options.rounds, options.scale), start_rows(sink, 2 * options.rounds)):
+            for row in rows:
                 report(row)
+
+
+if __name__ == "__main__":
+    main()

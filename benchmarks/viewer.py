@@ -1,10 +1,8 @@
 """The viewer's pages: the list and a run over HTTP, a run of 50,000 steps in Chromium, and the dashboard.
 
-    python -m benchmarks.viewer --mlflow-python VENV/bin/python
-
 The list and the run are whole pages, the run's diagnosis included, on the load of `benchmarks.ingest`.
 The list is asked for again and again, as an open page does, so the server has its rows rendered already.
-MLflow's figures are only for the JSON that its pages then have to draw.
+The figures of MLflow and Phoenix are only for the JSON that their pages then have to draw.
 """
 
 import argparse
@@ -14,12 +12,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from itertools import count
-from pathlib import Path
 
 from backtrail.settings import Settings
 from backtrail.workspace import Workspace
 from benchmarks import ingest, store
-from benchmarks.harness import Row, median_ms, report, under, versus
+from benchmarks.harness import Row, median_ms, report, under, versus_best
+from benchmarks.servers import Backtrail, Server, peer_servers
 from tests.support.browser import chromium
 from tests.web.runs import long_run
 
@@ -37,7 +35,7 @@ _SCROLL = """async (scroller) => {
 }"""
 
 
-class Pages(ingest.Backtrail):
+class Pages(Backtrail):
     def list_runs(self, word: str = "") -> str:
         return self.get("/", q=word)
 
@@ -45,10 +43,11 @@ class Pages(ingest.Backtrail):
         return self.get(f"/runs/{trace}")
 
 
-def list_and_open_ms(kind: type[ingest.Server], python: str, runs: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder, kind(Path(folder), python) as server:
+def list_and_open_ms(kind: type[Server], runs: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder, kind(folder) as server:
         for first in range(0, runs, ingest.RUNS_PER_REQUEST):
             server.send(ingest.request_body(first))
+        server.wait_until_stored(runs * ingest.SPANS_PER_RUN)
         server.wait_until_idle()
         # Another run each time, so that no cache answers.
         unopened = map(ingest.trace_id, count())
@@ -57,16 +56,11 @@ def list_and_open_ms(kind: type[ingest.Server], python: str, runs: int) -> tuple
         )
 
 
-def everyday(mlflow_python: str | None, runs: int) -> Iterator[Row]:
-    titles = ("The page of 50 runs", "The page of one run")
-    ours = list_and_open_ms(Pages, sys.executable, runs)
-    if mlflow_python:
-        for title, own, peer in zip(
-            titles, ours, list_and_open_ms(ingest.Mlflow, mlflow_python, runs), strict=True
-        ):
-            yield versus(title, own, "MLflow", peer, "ms", 2)
-    else:
-        yield from (under(*figures, "ms") for figures in zip(titles, ours, (6.5, 11), strict=True))
+def everyday(kinds: list[type[Server]], runs: int) -> Iterator[Row]:
+    ours = list_and_open_ms(Pages, runs)
+    peers = {kind.__name__: list_and_open_ms(kind, runs) for kind in kinds}
+    for at, title in enumerate(("The page of 50 runs", "The page of one run")):
+        yield versus_best(title, ours[at], {name: ms[at] for name, ms in peers.items()}, "ms", 2)
 
 
 def long(steps: int) -> Iterator[Row]:
@@ -76,7 +70,7 @@ def long(steps: int) -> Iterator[Row]:
         with Workspace(Settings(home=folder)) as workspace:
             workspace.add(story.events)
             workspace.sync()
-        with Pages(Path(folder), sys.executable) as server:
+        with Pages(folder) as server:
             page = browser.new_page(viewport={"width": 1440, "height": 900})
             page.set_default_timeout(120_000)
             started = time.perf_counter()
@@ -96,7 +90,7 @@ def dashboard(runs: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         with Workspace(Settings(home=folder)) as workspace:
             store.grow(workspace, runs)
-        with Pages(Path(folder), sys.executable) as server:
+        with Pages(folder) as server:
             first_ms = median_ms(lambda: server.get("/reliability"), repeat=1)
             yield under(f"The dashboard over {runs:,} runs, first visit", first_ms, 1000, "ms")
             yield under(
@@ -107,21 +101,22 @@ def dashboard(runs: int) -> Iterator[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--mlflow-python", help="a Python that has MLflow; without it, nothing is compared")
     parser.add_argument("--runs", type=int, default=100, help="for the list, and at least 50")
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--dashboard-runs", type=int, default=100_000)
     parser.add_argument("--only", choices=("everyday", "long", "dashboard"))
     options = parser.parse_args()
 
-    parts = {
-        "everyday": everyday(options.mlflow_python, max(options.runs, 50)),
-        "long": long(options.steps),
-        "dashboard": dashboard(options.dashboard_runs),
-    }
-    for name, rows in parts.items():
-        if options.only in (None, name):
-            report(*rows)
+    if options.only is None:
+        # Playwright may have to download the browser, which it cannot do in Phoenix's network namespace.
+        with chromium():
+            pass
+    if options.only in (None, "everyday"):
+        report(*everyday(peer_servers(), max(options.runs, 50)))
+    if options.only in (None, "long"):
+        report(*long(options.steps))
+    if options.only in (None, "dashboard"):
+        report(*dashboard(options.dashboard_runs))
 
 
 if __name__ == "__main__":
