@@ -73,3 +73,104 @@ def test_a_streamed_upload_that_fails_does_so_again_in_replay(project, server):
     project.write("notes.txt", "notes")
     assert "RemoteProtocolError" in project.record(STREAMED.format(sending=sending), code=1).stderr
     assert "RemoteProtocolError" in project.cli("replay", "last").stderr
+
+
+STREAMED_MODEL_CALLS = """
+    import asyncio, io, json, os, sys
+    import aiohttp, backtrail, httpx2, requests
+
+    URL = os.environ["SERVER_URL"] + "/v1/chat/completions"
+    BODY = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "你好"}]}).encode()
+    HEADERS = {"content-type": "application/json", "content-length": str(len(BODY))}
+
+    def parts():
+        yield from (BODY[:9], BODY[9:])
+
+    async def parts_async():
+        for part in parts():
+            yield part
+
+    def over_httpx(body, url=URL):
+        return httpx2.post(url, content=body, headers=HEADERS, verify=False).status_code
+
+    async def over_httpx_async(body, url=URL):
+        async with httpx2.AsyncClient(verify=False) as client:
+            return (await client.post(url, content=body, headers=HEADERS)).status_code
+
+    def over_requests(body, url=URL):
+        return requests.post(url, data=body, headers=HEADERS).status_code
+
+    async def over_aiohttp(body, url=URL):
+        async with aiohttp.ClientSession() as session, session.post(url, data=body, headers=HEADERS) as got:
+            await got.read()
+            return got.status
+
+    @backtrail.llm
+    def model():
+        return over_httpx(parts())
+
+    WAYS = [
+        model,
+        lambda: over_httpx(parts()),
+        lambda: over_httpx(io.BytesIO(BODY)),
+        lambda: asyncio.run(over_httpx_async(parts_async())),
+        lambda: over_requests(parts()),
+        lambda: over_requests(io.BytesIO(BODY)),
+        lambda: over_requests(bytearray(BODY)),
+        lambda: asyncio.run(over_aiohttp(parts_async())),
+        lambda: asyncio.run(over_aiohttp(io.BytesIO(BODY))),
+        lambda: asyncio.run(over_aiohttp(aiohttp.BytesPayload(BODY))),
+    ]
+"""
+
+
+def test_a_model_call_with_a_streamed_body_is_recorded_and_never_sent_by_a_replay(project, server):
+    recorded = project.record(STREAMED_MODEL_CALLS + "    print([way() for way in WAYS])")
+    assert [request.body["messages"][0]["content"] for request in server.requests] == ["你好"] * 10
+    assert project.json("show", "last")[0]["input_tokens"] == 10 * 20
+    assert project.cli("replay", "last", "--allow-host", "127.0.0.1").stdout == recorded.stdout
+    assert len(server.requests) == 10
+
+
+def test_a_fault_strikes_a_streamed_model_call_before_it_is_sent(project, server):
+    source = STREAMED_MODEL_CALLS + "    print({way() for way in WAYS[1:]})"
+    assert project.record(source, "--fault", "llm:429=1").stdout == "{429}\n"
+    assert server.connections == 0
+
+
+def test_a_budget_refuses_a_streamed_model_call_before_it_is_sent(project, server):
+    source = """
+    @backtrail.agent(budget=backtrail.Budget(tokens=1))
+    def twice(way):
+        print(way())
+        way()
+
+    for way in WAYS:
+        try:
+            twice(way)
+        except backtrail.BudgetExceeded:
+            print("refused")
+    """
+    project.write("agent.py", STREAMED_MODEL_CALLS + source)
+    assert project.python("agent.py").stdout == "200\nrefused\n" * 10
+    assert [request.body["model"] for request in server.requests] == ["gpt-4o"] * 10
+
+
+def test_recording_alone_draws_nothing_from_a_body_that_is_never_sent(project, server):
+    source = """
+    import socket
+    closed = socket.socket()
+    closed.bind(("127.0.0.1", 0))
+    nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}/v1/chat/completions"
+
+    for send, body in [(over_httpx, parts()), (over_requests, parts()), (over_requests, io.BytesIO(BODY))]:
+        try:
+            send(body, nowhere)
+        except (httpx2.ConnectError, requests.ConnectionError):
+            print(send(body))
+    try:
+        asyncio.run(over_aiohttp(body := parts_async(), nowhere))
+    except aiohttp.ClientConnectorError:
+        print(asyncio.run(over_aiohttp(body)))
+    """
+    assert project.record(STREAMED_MODEL_CALLS + source).stdout == "200\n" * 4

@@ -1,9 +1,10 @@
 """Model calls through `aiohttp`, which Gemini's async client uses whenever that is installed."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import AsyncIterable, Awaitable
 from functools import partial
 from http import HTTPStatus
+from io import IOBase
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -12,14 +13,20 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from backtrail.capture import unfit
-from backtrail.capture.exchange import Exchange, open_exchange
+from backtrail.capture.exchange import Exchange, open_exchange, open_upload
 from backtrail.capture.hooks import Original, Proceed, hook
 from backtrail.capture.responses import served_chunks_async
 from backtrail.capture.traffic import Request
+from backtrail.capture.uploads import peek
 from backtrail.model.wire import WireResponse
 from backtrail.providers import protocol_for
 from backtrail.record.context import Scope
 from backtrail.record.drivers import wait_async
+
+_UNREADABLE = (
+    "A model's request went through aiohttp from a source that only aiohttp can read, so it cannot be "
+    "recorded or held back. Pass bytes, a file on disk or an async iterator as `data`."
+)
 
 
 def install(module: ModuleType) -> None:
@@ -44,8 +51,11 @@ def _request(
     if protocol_for("POST", url.path) is None:
         return None
     given = options.get("json")
-    body = options.get("data") if given is None else session.json_serialize(given)
-    if not isinstance(body, bytes | str):
+    data = options.get("data") if given is None else session.json_serialize(given)
+    body = peek(data._value if isinstance(data, aiohttp.Payload) else data)
+    if body is None and not isinstance(data, AsyncIterable):
+        if isinstance(data, IOBase | aiohttp.Payload) and not isinstance(data, aiohttp.MultipartWriter):
+            unfit.mark_run(scope.recorder, _UNREADABLE, stop=scope.within is None)
         return None
     request = Request(
         method="POST",
@@ -53,22 +63,39 @@ def _request(
         path=url.path,
         query=url.query_string,
         headers=CIMultiDict(options.get("headers") or {}),
-        body=body.encode() if isinstance(body, str) else body,
+        body=body,
         timeout_s=getattr(options.get("timeout"), "total", None),
     )
     return partial(_send, original, session, url, request)
 
 
 async def _send(original: Original, session: Any, url: URL, request: Request) -> Any:
-    if (exchange := open_exchange(request, _translate, only_models=True)) is None:
-        return await original()
+    # Put off, so that a failure is recorded as the response that it is.
+    check = original.keywords.get("raise_for_status")
+    check = session.raise_for_status if check is None else check
+    send: Original = partial(original, raise_for_status=False)
+    if upload := open_upload(request, SimpleNamespace(data=original.keywords.get("data")), "data"):
+        with upload:
+            upload.response = [chunk async for chunk in upload] if upload.ahead else await send(data=upload)
+        request = request._replace(body=upload.body())
+        send = partial(upload.outcome_async) if upload.is_settled else partial(send, data=request.body)
+    exchange = open_exchange(request, _translate, only_models=True)
+    response = await (send() if exchange is None else _attempt(exchange, send, session, url))
+    if callable(check):
+        await check(response)
+    elif check:
+        response.raise_for_status()
+    return response
+
+
+async def _attempt(exchange: Exchange, send: Original, session: Any, url: URL) -> Any:
     directive = exchange.directive
     with exchange:
         await wait_async(directive)
         if directive.instead:
             response: Any = _Served(exchange, url, directive.instead())
         else:
-            response = await _edited(original, session, url, exchange)(raise_for_status=False)
+            response = await _edited(send, session, url, exchange)()
             headers = [(str(name), value) for name, value in response.headers.items()]
             if directive.alter:
                 response = _Served(
@@ -77,13 +104,6 @@ async def _send(original: Original, session: Any, url: URL, request: Request) ->
             else:
                 exchange.respond(response.status, headers)
                 response.content = _Content(exchange, response.content)
-    # Put off until now, so that a failure is recorded as the response that it is.
-    check = original.keywords.get("raise_for_status")
-    check = session.raise_for_status if check is None else check
-    if callable(check):
-        await check(response)
-    elif check:
-        response.raise_for_status()
     return response
 
 

@@ -9,6 +9,8 @@ from backtrail.capture.exchange import open_exchange
 from backtrail.capture.patching import Function, patch
 from backtrail.capture.raw_bodies import Served, Watched
 from backtrail.capture.traffic import Request
+from backtrail.capture.uploads import peek
+from backtrail.providers import protocol_for
 from backtrail.record.drivers import wait
 
 
@@ -19,9 +21,10 @@ def install(module: ModuleType) -> None:
 
 
 def _send(module: ModuleType, send: Function, request: Any) -> Any:
-    url, body = urlsplit(request.url), request.body
-    data = body.encode() if isinstance(body, str) else body if isinstance(body, bytes) else None
-    described = Request(request.method, url.netloc, unquote(url.path), url.query, {}, data, None)
+    url = urlsplit(request.url)
+    if not protocol_for(request.method, path := unquote(url.path)):
+        return send()
+    described = Request(request.method, url.netloc, path, url.query, {}, peek(request.body), None)
     if (exchange := open_exchange(described, partial(_translate, module, request), only_models=True)) is None:
         return send()
     with exchange:

@@ -8,12 +8,12 @@ from backtrail.capture import unfit
 from backtrail.capture.frames import fill_in
 from backtrail.capture.responses import kept_headers, write_response
 from backtrail.capture.traffic import HttpCall, Request, model_call, other_call
+from backtrail.capture.uploads import Upload
 from backtrail.model.wire import WireResponse
 from backtrail.providers import protocol_for
-from backtrail.record import process
-from backtrail.record.context import current_scope, enclosing_scope, scope_var
-from backtrail.record.recorder import Recorder
-from backtrail.record.seam import Directive, last_failed
+from backtrail.record import context, process
+from backtrail.record.context import Scope, current_scope, enclosing_scope, scope_var
+from backtrail.record.seam import Directive, Director, last_failed
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -34,11 +34,21 @@ def is_held_back(request: Request) -> bool:
     return scope.recorder.offline if scope else False
 
 
-def recorder_of_upload(request: Request) -> Recorder | None:
-    """The recorder that must know what a streamed body held."""
+def open_upload(request: Request, holder: object, name: str, kind: type[Upload] = Upload) -> Upload | None:
+    """A stand-in for the streamed body in the attribute `name` of `holder`, if the request is recorded."""
     if request.body is not None or request.is_telemetry or (scope := current_scope()) is None:
         return None
-    return scope.recorder if scope.within is None else None
+    to_model = protocol_for(request.method, request.path) is not None
+    if scope.transporting or (scope.within and not to_model) or isinstance(getattr(holder, name), Upload):
+        return None
+    ahead = _is_governed(scope) if to_model else scope.recorder.offline
+    return kind(holder, name, ahead=ahead, whole=to_model)
+
+
+def _is_governed(scope: Scope) -> bool:
+    """Whether a budget or a director may stop a call, which it can do only before the call is sent."""
+    deciders = (type(director).direct is not Director.direct for director in scope.recorder.directors)
+    return bool(scope.meters or context.default_meters) or any(deciders)
 
 
 def open_exchange(request: Request, translate: Translate, *, only_models: bool = False) -> "Exchange | None":

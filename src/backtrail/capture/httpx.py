@@ -6,15 +6,15 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from backtrail.capture.exchange import Exchange, is_held_back, open_exchange, recorder_of_upload
+from backtrail.capture.exchange import Exchange, is_held_back, open_exchange, open_upload
 from backtrail.capture.patching import Function, patch
 from backtrail.capture.responses import served_chunks, served_chunks_async
 from backtrail.capture.traffic import Request
 from backtrail.capture.uploads import Upload, describe_form
-from backtrail.errors import Halt
 from backtrail.model.wire import WireResponse
 from backtrail.record.drivers import wait, wait_async
-from backtrail.record.recorder import Recorder
+
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 
 def install(httpx: ModuleType) -> None:
@@ -42,39 +42,39 @@ class _Transport:
         return getattr(self._inner, name)
 
     def handle_request(self, request: Any) -> Any:
-        described, inner = self._describe(request), self._inner
-        if recorder := recorder_of_upload(described):
-            with _Sent(request, self._upload_class(request.stream)) as sent:
-                sent.response = request.read() if recorder.offline else inner.handle_request(request)
-            described, inner = described._replace(body=sent.upload.body()), sent.transport(recorder, inner)
+        described, send = self._describe(request), self._inner.handle_request
+        if upload := open_upload(described, request, "stream", self._upload_class):
+            with upload:
+                upload.response = request.read() if upload.ahead else send(request)
+            described = described._replace(body=upload.body())
+            send = upload.outcome if upload.is_settled else send
         if (exchange := open_exchange(described, partial(self._translate, request))) is None:
-            return self._answer_telemetry(described) or inner.handle_request(request)
+            return self._answer_telemetry(described) or send(request)
         directive = exchange.directive
         with exchange:
             wait(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = inner.handle_request(self._edited(request, exchange))
+            response = send(self._edited(request, exchange))
             if directive.alter:
                 response.read()
             return self._watch(exchange, response)
 
     async def handle_async_request(self, request: Any) -> Any:
-        described, inner = self._describe(request), self._inner
-        if recorder := recorder_of_upload(described):
-            with _Sent(request, self._upload_class(request.stream)) as sent:
-                sent.response = await (
-                    request.aread() if recorder.offline else inner.handle_async_request(request)
-                )
-            described, inner = described._replace(body=sent.upload.body()), sent.transport(recorder, inner)
+        described, send = self._describe(request), self._inner.handle_async_request
+        if upload := open_upload(described, request, "stream", self._upload_class):
+            with upload:
+                upload.response = await (request.aread() if upload.ahead else send(request))
+            described = described._replace(body=upload.body())
+            send = upload.outcome_async if upload.is_settled else send
         if (exchange := open_exchange(described, partial(self._translate, request))) is None:
-            return self._answer_telemetry(described) or await inner.handle_async_request(request)
+            return self._answer_telemetry(described) or await send(request)
         directive = exchange.directive
         with exchange:
             await wait_async(directive)
             if directive.instead:
                 return self._serve(exchange, directive.instead())
-            response = await inner.handle_async_request(self._edited(request, exchange))
+            response = await send(self._edited(request, exchange))
             if directive.alter:
                 await response.aread()
             return self._watch(exchange, response)
@@ -102,7 +102,7 @@ class _Transport:
             return request
         path, body = edited
         url = request.url if path == request.url.path else request.url.copy_with(path=path)
-        headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
+        headers = [(name, value) for name, value in request.headers.raw if name.lower() not in _FRAMING]
         return self._httpx.Request(
             request.method, url, headers=headers, content=body, extensions=request.extensions
         )
@@ -142,41 +142,6 @@ class _Transport:
             for data in response.iter_bytes():
                 decoded[-1] += data
         return decoded
-
-
-class _Sent:
-    """A block in which a streamed body is used up, since its call cannot begin before the body is known.
-
-    While recording the request is sent, and this then stands in for the transport to hand over the outcome.
-    A rerun only reads the body.
-    """
-
-    def __init__(self, request: Any, upload: Upload) -> None:
-        self.upload = upload
-        self.response: Any = None
-        self._request = request
-        self._error: BaseException | None = None
-
-    def __enter__(self) -> "_Sent":
-        self._stream, self._request.stream = self._request.stream, self.upload
-        return self
-
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
-        if self._request.stream is self.upload:
-            self._request.stream = self._stream
-        self._error = error
-        return not isinstance(error, Halt)
-
-    def transport(self, recorder: Recorder, real: Any) -> Any:
-        return real if recorder.offline and self._error is None else self
-
-    def handle_request(self, _request: Any) -> Any:
-        if self._error is not None:
-            raise self._error
-        return self.response
-
-    async def handle_async_request(self, request: Any) -> Any:
-        return self.handle_request(request)
 
 
 class _Body:

@@ -6,11 +6,13 @@ from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from backtrail.errors import Halt
 from backtrail.jsontext import dumps, loads_or_text
 
 MAX_TEXT_BYTES = 16 * 2**20
 _MAX_JSON_BYTES = 500_000
 """A longer one may have more items than a recorded value can."""
+_BLOCK_BYTES = 2**14
 
 
 def describe_body(body: bytes) -> Any:
@@ -21,33 +23,82 @@ def describe_body(body: bytes) -> Any:
     return f"file {xxh3_128_hexdigest(body)}"
 
 
-class Upload:
-    """A body that can be read only once, and is therefore known only when it has been sent."""
+def peek(body: Any) -> bytes | None:
+    """What a client will send for `body`, if that can be known without using it up."""
+    if hasattr(body, "read"):
+        try:
+            body.seek(start := body.tell())
+            file, body = body, body.read()
+            file.seek(start)
+        except (AttributeError, OSError, ValueError):
+            return None
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
 
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+
+class Upload:
+    """A body that can be read only once. Its call cannot begin before it is known, so it is used up first.
+
+    That is done in a block, where this stands in for the attribute `name` of `holder`. If `ahead`, the block
+    only reads it. Otherwise it sends the request, as the program would, and sets `response`.
+    """
+
+    def __init__(self, holder: object, name: str, *, ahead: bool, whole: bool) -> None:
+        self.ahead = ahead
+        self.response: Any = None
+        self._error: BaseException | None = None
+        self._holder, self._name, self._whole = holder, name, whole
+        self._stream = getattr(holder, name)
         # A form's boundary is random.
-        self._boundary: bytes = getattr(stream, "boundary", b"")
+        self._boundary: bytes = getattr(self._stream, "boundary", b"")
         self._start = bytearray()
         self._digest = xxh3_128()
 
+    def __enter__(self) -> None:
+        setattr(self._holder, self._name, self)
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if getattr(self._holder, self._name) is self:
+            setattr(self._holder, self._name, self._stream)
+        self._error = error
+        return not isinstance(error, Halt)
+
     def __iter__(self) -> Iterator[bytes]:
-        return map(self._see, self._stream)
+        stream = self._stream
+        chunks = iter(lambda: stream.read(_BLOCK_BYTES) or None, None) if hasattr(stream, "read") else stream
+        return map(self._see, chunks)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._stream:
             yield self._see(chunk)
 
+    @property
+    def is_settled(self) -> bool:
+        """The request is not to be sent again: `outcome` takes the place of sending it."""
+        return not self.ahead or self._error is not None
+
+    def outcome(self, *_: object, **__: object) -> Any:
+        if self._error is not None:
+            raise self._error
+        return self.response
+
+    async def outcome_async(self, *_: object, **__: object) -> Any:
+        return self.outcome()
+
     def body(self) -> bytes:
         """What has passed, or what `describe_body` would make of it if that is too much to keep."""
-        if len(self._start) <= MAX_TEXT_BYTES:
-            return bytes(self._start)
-        return f"file {self._digest.hexdigest()}".encode()
+        return bytes(self._start) if self._is_kept() else f"file {self._digest.hexdigest()}".encode()
 
-    def _see(self, chunk: bytes) -> bytes:
-        content = bytes(chunk).replace(self._boundary, b"") if self._boundary else chunk
+    def _is_kept(self) -> bool:
+        return self._whole or len(self._start) <= MAX_TEXT_BYTES
+
+    def _see(self, chunk: Any) -> Any:
+        content = chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
+        if self._boundary:
+            content = bytes(content).replace(self._boundary, b"")
         self._digest.update(content)
-        if len(self._start) <= MAX_TEXT_BYTES:
+        if self._is_kept():
             self._start += content
         return chunk
 
