@@ -19,13 +19,13 @@ from backtrail.model.run import Run
 from backtrail.record.content import Content
 from backtrail.record.context import using
 from backtrail.record.runs import end_run, start_run
-from backtrail.replay.in_process import replay_call, replaying
 from backtrail.replay.plan import Plan
 from backtrail.replay.program import Program
 from backtrail.replay.rerun import Rerunner
 from backtrail.replay.scratch import read_journals
 from backtrail.replay.verdict import judge
 from backtrail.settings import Settings
+from backtrail.testing import replay_call, replaying
 from backtrail.workspace import Workspace
 from benchmarks.harness import Row, median_ms, prose, python, report, under, versus
 from tests.support.model_server import ModelServer

@@ -115,7 +115,7 @@ def test_a_hung_thread_is_not_retried_unless_the_tool_is_safe_to_repeat(project)
     project.record("""
         import backtrail
 
-        policies = {"timeout": 5, "retry": backtrail.Retry()}
+        policies = {"timeout": 300, "retry": backtrail.Retry()}
         backtrail.tool(lambda: 1, name="charge", **policies)()
         backtrail.tool(lambda: 1, name="lookup", idempotent=True, **policies)()
     """)

@@ -52,13 +52,15 @@ def test_over_ten_thousand_calls_the_rates_are_as_stated(recording):
 
 
 def test_one_seed_gives_the_same_faults_under_any_scheduling_and_another_seed_does_not(recording):
+    shuffler = random.Random(0)
+
     @backtrail.tool(retry=Retry(backoff_s=0.001), fallback=lambda place, client: None)
     def route(place, client):
-        time.sleep(random.random() / 1000)
+        time.sleep(shuffler.random() / 1000)
 
     def faults_met(seed):
         with recording(faults("route:5xx=0.5", seed=seed)) as recorded, ThreadPoolExecutor(6) as pool:
-            list(pool.map(carrying_scope(route), random.sample(range(12), 12), [object()] * 12))
+            list(pool.map(carrying_scope(route), shuffler.sample(range(12), 12), [object()] * 12))
         return {step.input["place"]: [a.injected for a in step.attempts] for step in recorded.run.steps}
 
     first = faults_met(7)

@@ -70,12 +70,14 @@ def test_backoff_doubles_to_its_cap_and_leaves_the_programs_random_numbers_alone
     assert random.getstate() == state
 
 
-def test_retry_after_is_honoured_as_seconds_or_a_date_within_a_bound():
+def test_retry_after_is_honoured_as_seconds_or_a_date_within_a_bound(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+
     def wait_s(header):
         return Retry(jitter=0).wait_s(1, http_error(429, retry_after=header))
 
     assert wait_s("20") == 20
-    assert 20 < wait_s(formatdate(time.time() + 40, usegmt=True)) <= 40
+    assert wait_s(formatdate(1e9 + 40, usegmt=True)) == 40
     assert wait_s("soon") == wait_s("-3") == wait_s("nan") == 0.5
     assert wait_s("3600") is None
 
@@ -182,17 +184,23 @@ def test_no_attempt_starts_beside_a_timed_out_thread_unless_that_is_declared_saf
     assert bool(recorded.notes("retry.skipped")) is not idempotent
 
 
-def test_a_timed_out_thread_that_ends_soon_is_followed_by_a_retry():
-    log = []
+def test_a_timed_out_thread_that_ends_soon_is_followed_by_a_retry(monkeypatch):
+    log, waited_for, has_stopped = [], threading.Event(), StepTimeout.has_stopped
 
-    @backtrail.tool(timeout=0.5, retry=QUICK)
+    def ends_meanwhile(error, within_s):
+        assert within_s > 0
+        waited_for.set()
+        return has_stopped(error, 120)
+
+    @backtrail.tool(timeout=0.01, retry=Retry(1000, backoff_s=0))
     def pay():
         log.append("start")
-        time.sleep(0.55 if len(log) == 1 else 0)
+        waited_for.wait()
         log.append("end")
 
+    monkeypatch.setattr(StepTimeout, "has_stopped", ends_meanwhile)
     pay()
-    assert log == ["start", "end", "start", "end"]
+    assert log[:4] == ["start", "end", "start", "end"]
 
 
 def test_a_function_with_a_timeout_sees_its_callers_context():

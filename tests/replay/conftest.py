@@ -88,7 +88,7 @@ class Lab:
 
 @pytest.fixture
 def settings(tmp_path):
-    return Settings(home=str(tmp_path), min_free_mb=0)
+    return Settings(home=str(tmp_path), min_free_mb=0, redact_key="the same stand-ins in every test run")
 
 
 @pytest.fixture

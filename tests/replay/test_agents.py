@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import itertools
 import os
 import random
 import socket
@@ -13,7 +14,7 @@ import pytest
 
 import backtrail
 from backtrail.record import context, process
-from backtrail.replay.in_process import replay_call, replaying
+from backtrail.testing import replay_call, replaying
 
 PLANNER = """
     import asyncio, dataclasses, random, backtrail
@@ -89,12 +90,12 @@ class Weather:
     nonce: str
 
 
-jitter = random.Random(0)
+jitter, nonces = random.Random(0), itertools.count()
 
 
 @backtrail.tool
 def weather(city):
-    return Weather(city, os.urandom(4).hex())
+    return Weather(city, str(next(nonces)))
 
 
 def late_weather(city):

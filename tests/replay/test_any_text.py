@@ -5,7 +5,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 import backtrail
-from backtrail.replay.in_process import replaying
+from backtrail.testing import replaying
 
 SENSITIVE = ["li.na@qq.com", "13812345678", "4111 1111 1111 1111", "sk-Zq8wX2vB7nM4kL9pR5tYAb3dE6gH"]
 VOLATILE = ["2031-05-01", "下午3点20分", "0f8fad5b-d9cb-469f-a165-70867728950e", "call_" + "a" * 24]

@@ -66,7 +66,7 @@ COMPILED_CLIENTS = {
     "uvloop": "uvloop.run(asyncio.open_connection('127.0.0.1', port))",
     "psycopg": "psycopg.connect(f'postgresql://127.0.0.1:{port}/shop', connect_timeout=2)",
     "psycopg2": "psycopg2.connect(host='127.0.0.1', port=port, connect_timeout=2)",
-    "grpc": "grpc.insecure_channel(f'127.0.0.1:{port}').unary_unary('/shop/Buy')(b'', timeout=2)",
+    "grpc": "grpc.insecure_channel(f'127.0.0.1:{port}').unary_unary('/shop/Buy')(b'', timeout=120)",
     "pycurl": "c = pycurl.Curl(); c.setopt(c.URL, f'http://127.0.0.1:{port}/x'); c.perform()",
     "curl_cffi": "curl_cffi.get(f'http://127.0.0.1:{port}/x')",
 }

@@ -2,7 +2,7 @@
 
 import json
 import re
-import time
+from datetime import date, timedelta
 
 import pytest
 
@@ -26,13 +26,13 @@ def close_ticket(request):
 def a_day_earlier(export):
     """The export, as if it had been recorded yesterday."""
     lines = [json.loads(line) for line in export.splitlines()]
-    today, yesterday = (time.localtime(lines[1]["ts"] - back) for back in (0, 86_400))
+    today = date.fromisoformat(re.search(r"\(([\d-]{10})T", export)[1])
     text = "\n".join(
         json.dumps(line | ({"ts": line["ts"] - 86_400} if "ts" in line else {})) for line in lines
     )
     for form in ("%A, %B %d, %Y", "%Y-%m-%d"):
-        assert time.strftime(form, today) in text
-        text = text.replace(time.strftime(form, today), time.strftime(form, yesterday))
+        assert f"{today:{form}}" in text
+        text = text.replace(f"{today:{form}}", f"{today - timedelta(days=1):{form}}")
     return text + "\n"
 
 
@@ -97,10 +97,11 @@ def test_trace_keys_cache_keys_and_invented_call_ids_are_forgiven(lab):
         @backtrail.tool
         def call_tool(baggage, _meta): return baggage
 
-        call_tool("2 bags", {"traceparent": os.urandom(8).hex(), "baggage": os.urandom(8).hex()})
-        invented = "call_" + os.urandom(14).hex()
-        ask([{"role": "tool", "tool_call_id": invented}], prompt_cache_key=os.urandom(8).hex())
+        drawn = os.getenv("DRAWN", "0a") * 14
+        call_tool("2 bags", {"traceparent": drawn, "baggage": drawn})
+        ask([{"role": "tool", "tool_call_id": "call_" + drawn}], prompt_cache_key=drawn)
     """)
+    lab.project.env["DRAWN"] = "1b"
     assert {pair["reason"] for pair in lab.replay().report["forgiven"]} == {"trace or cache key", "call id"}
     lab.change("2 bags", "3 bags")
     assert lab.replay(code=1).report["difference"]["path"] == "baggage"

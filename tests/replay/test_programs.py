@@ -1,9 +1,14 @@
 """Programs as people write them replay when nothing has changed, and are told why when they cannot."""
 
+import asyncio
+import itertools
 import os
 
 import pytest
 
+import backtrail
+from backtrail.record import recorder
+from backtrail.testing import replaying
 from tests.support.model_server import Response, Say
 
 
@@ -15,25 +20,28 @@ def test_a_time_with_its_zone_replays_in_another_zone(lab):
 
 
 def test_a_changed_date_is_not_blamed_on_order(lab):
-    lab.record("from kit import ask\nask('Book 2031-05-01')")
+    lab.record("from kit import ask\nask('Book 2020-05-01')")
     lab.change("05-01", "05-02")
     assert lab.replay(code=1).report["hints"] == []
 
 
-def test_results_that_are_collected_as_they_finish_keep_their_order(lab):
-    recorded = lab.record("""
-        import asyncio, backtrail
+@backtrail.tool
+async def wait(turns):
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    return turns
 
-        @backtrail.tool
-        async def wait(seconds): return await asyncio.sleep(seconds, seconds)
 
-        async def main():
-            tasks = [asyncio.create_task(wait(seconds)) for seconds in (0.6, 0.2, 0.4)]
-            print([await task for task in asyncio.as_completed(tasks)])
+def test_results_that_are_collected_as_they_finish_keep_their_order(record, settings, monkeypatch):
+    async def collect():
+        tasks = [asyncio.create_task(wait(turns)) for turns in (30, 10, 20)]
+        return [await task for task in asyncio.as_completed(tasks)]
 
-        asyncio.run(main())
-    """)
-    assert lab.replay().stdout == recorded.stdout
+    # A call waits for its turn no longer than it took, so here each takes a minute.
+    monkeypatch.setattr(recorder, "now", itertools.count(1e9, 60).__next__)
+    monkeypatch.setattr("backtrail.replay.directors.replay.MAX_WAIT_S", 60)
+    with replaying(record(lambda: asyncio.run(collect())), settings=settings):
+        assert asyncio.run(collect()) == [10, 20, 30]
 
 
 SERVICE = """
@@ -142,16 +150,16 @@ def test_progress_is_no_printed_result_and_hides_none(lab):
 def test_other_output_of_the_same_code_is_shown_and_is_no_divergence(lab):
     lab.project.write("needed_by_the_tool.py", "")
     lab.record("""
-        import secrets, backtrail
+        import os, backtrail
 
         @backtrail.tool
         def look(): import needed_by_the_tool
 
         look()
-        print("ticket", secrets.token_urlsafe())
+        print("ticket", os.getenv("TICKET"))
     """)
-    lab.change("import secrets", "# A comment is no change of code.\nimport secrets")
-    assert "but its output differs" in lab.replay().stderr
+    lab.change("import os", "# A comment is no change of code.\nimport os")
+    assert "but its output differs" in lab.replay(env={"TICKET": "another"}).stderr
 
 
 def test_output_is_not_judged_if_calls_raced_to_be_the_last(lab):
@@ -218,4 +226,9 @@ def test_a_reply_that_cannot_be_read_replays_whatever_its_timing(lab, server):
     server.answer = lambda request: Response({"choices": [{"message": 5}]})
     lab.record("from kit import ask\nask('Hello')")
     assert lab.project.load().answer == '{"choices": [{"message": 5}]}'
+    lab.replay()
+
+
+def test_a_model_function_that_reshapes_its_reply_replays(lab):
+    lab.record("import backtrail, kit\nbacktrail.llm(lambda text: kit.ask(text)['content'].upper())('Hi')")
     lab.replay()

@@ -137,9 +137,11 @@ def test_a_cancelled_step_waits_to_be_cancelled_again(lab):
 
 
 def test_a_stream_that_was_given_up_hangs_again_after_its_frames(lab, server):
+    released = threading.Event()
+
     def chunks():
         yield from sse({"choices": [{"delta": {"content": "Hel"}}]})
-        threading.Event().wait(5)
+        released.wait(300)
 
     server.answer = lambda request: Response(chunks())
     recorded = lab.record("""
@@ -157,6 +159,7 @@ def test_a_stream_that_was_given_up_hangs_again_after_its_frames(lab, server):
 
         asyncio.run(main())
     """)
+    released.set()
     assert lab.replay().stdout == recorded.stdout == "True\ngave up\n"
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import backtrail
 from backtrail.errors import NoVerdictError
-from backtrail.replay.in_process import replay_call
+from backtrail.testing import replay_call
 from tests.support.model_server import Say
 
 REACT = """

@@ -45,6 +45,11 @@ def end_labels(step: Step, label: str) -> list[Any]:
     return [end.attrs[label] for end in ends if end and label in end.attrs]
 
 
+def has_agent_answer(run: Run) -> bool:
+    """Any other answer is only the last reply that was served."""
+    return any(span.kind == "agent" and span.output is not None for span in run.spans)
+
+
 def ending_of(run: Run) -> str:
     if run.status in ("ok", "degraded"):
         return "finished"

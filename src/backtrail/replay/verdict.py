@@ -8,7 +8,15 @@ import msgspec
 from backtrail.analysis.periods import period_of
 from backtrail.jsontext import dumps, loads
 from backtrail.model.run import Run, Step
-from backtrail.replay.aftermath import Effects, effects_of, end_labels, ending_of, seen, stopped_call
+from backtrail.replay.aftermath import (
+    Effects,
+    effects_of,
+    end_labels,
+    ending_of,
+    has_agent_answer,
+    seen,
+    stopped_call,
+)
 from backtrail.replay.difference import Difference, first_difference
 from backtrail.replay.halting import Stop
 from backtrail.replay.hints import caveats, likely_causes
@@ -136,7 +144,7 @@ def _of_course(recorded: Run, replayed: Run, stop: Stop | None, forgiven: list[F
         return Verdict(verdict="diverged", message=message)
     bindings = _bindings(recorded, replayed, forgiven)
     # The run of a process has no answer of its own if it called agents, and theirs are in their runs.
-    has_answer = "agent_run_id" not in recorded.attrs
+    has_answer = "agent_run_id" not in recorded.attrs and any(map(has_agent_answer, (recorded, replayed)))
     if has_answer and (difference := first_difference(_answer(recorded), _answer(replayed), bindings)):
         return Verdict(
             verdict="diverged", message="The answer is not the recorded one.", difference=difference

@@ -1,11 +1,13 @@
 """The parts of a request that may rightly differ between two equal runs, and when they are forgiven."""
 
+import re
 import sys
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from string import hexdigits
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -17,7 +19,7 @@ from backtrail.replay.swapping import swapped
 
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
 _CALL_ID = rf"(?:{'|'.join(_INVENTED_CALL_ID)})[0-9a-f]{{20,32}}"
-_HEX_ID = r"[0-9a-f]{8,}(?:-[0-9a-f]{4,12})*|[0-9A-F]{8}(?:-[0-9A-F]{4,12}){4}"
+_HEX_ID = r"[0-9a-fA-F]{8,}(?:-[0-9a-fA-F]{4,12})*"
 _UUID_MAKERS = frozenset({"uuid1", "uuid4", "uuid6", "uuid7", "uuid8"})
 _LEAST_DIGITS = 8
 
@@ -51,11 +53,26 @@ def shape_of(text: str) -> Shape:
 def _token_spans(text: str) -> Iterator[tuple[int, int]]:
     position = 0
     for stand_in in (*find_stand_ins(text), None):
-        for found in _pattern().finditer(text[position : stand_in.start if stand_in else None]):
-            yield position + found.start(), position + found.end()
+        yield from _spans_between(text, position, stand_in.start if stand_in else len(text))
         if stand_in:
             yield stand_in.start, stand_in.end
             position = stand_in.end
+
+
+def _spans_between(text: str, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    done = start
+    for found in _pattern().finditer(text[start:stop]):
+        begin, end = start + found.start(), start + found.end()
+        if begin < done:
+            continue
+        # A moment must not take the digits that an id happens to start with, as from `7:34e56789`.
+        if end < stop and text[end] in hexdigits:
+            cut = begin + len(text[begin:end].rstrip(hexdigits))
+            if begin < cut < end and (whole := re.compile(_HEX_ID).match(text, cut, stop)):
+                yield from _spans_between(text, begin, cut)
+                begin, end = whole.span()
+        yield begin, end
+        done = end
 
 
 @cache
@@ -79,13 +96,21 @@ class FreshUuids:
         for digits in known:
             self._add(digits)
 
-    def holds(self, text: str) -> bool:
-        """Whether `text` is one of them, or the start or end of one, as short ids often are."""
-        digits = text.replace("-", "").lower()
-        starts, ends = (
-            self._by_end.get(end, ()) for end in (digits[:_LEAST_DIGITS], digits[-_LEAST_DIGITS:])
-        )
-        return any(whole.startswith(digits) or whole.endswith(digits) for whole in (*starts, *ends))
+    def explains(self, recorded: str, live: str) -> bool:
+        """Whether `live` differs only where it holds one of them, or its start or end, as short ids do.
+
+        What is joined to an id may read as more digits, as the D of `ORD1A2B3C4D` does.
+        """
+        was, now = (text.replace("-", "").lower() for text in (recorded, live))
+        if len(recorded) != len(live) or len(was) != len(now):
+            return False
+        differing = [place for place, digit in enumerate(now) if digit != was[place]]
+        for place in range(len(now)):
+            for whole in self._by_end.get(end := now[place : place + _LEAST_DIGITS], ()):
+                made = dict(enumerate(whole, place - whole.index(end)))
+                if all(made.get(other) == now[other] for other in differing):
+                    return True
+        return False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -171,7 +196,7 @@ class Bindings:
     def _reason(self, recorded: str, live: str) -> Reason | None:
         if live.startswith(_INVENTED_CALL_ID) and recorded.startswith(_INVENTED_CALL_ID):
             return "call id"
-        if len(recorded) == len(live) and self._fresh_uuids.holds(live):
+        if self._fresh_uuids.explains(recorded, live):
             return "uuid"
         kinds = {stand_in_kind(recorded), stand_in_kind(live)}
         if kinds == {None}:

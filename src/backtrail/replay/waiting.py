@@ -48,14 +48,20 @@ def wait_quietly(child: "subprocess.Popen[bytes]", timeout_s: float | None) -> i
 def wait_showing(child: "subprocess.Popen[bytes]", copy: IO[bytes], on_interrupt: Callable[[], None]) -> int:
     def pass_on(pipe: IO[bytes]) -> None:
         while data := os.read(pipe.fileno(), 65_536):
-            for stream in (copy, sys.stdout.buffer):
-                stream.write(data)
-                stream.flush()
+            with writing:
+                for stream in (copy, sys.stdout.buffer):
+                    stream.write(data)
+                    stream.flush()
 
     if child.stdout is None:
         return launch.wait_in_foreground(child, on_interrupt)
+    writing = threading.Lock()
     passing = threading.Thread(target=pass_on, args=(child.stdout,), daemon=True)
     passing.start()
     exit_code = launch.wait_in_foreground(child, on_interrupt)
-    passing.join(1)
+    # A process that was left behind may hold the pipe open. A slow reader, such as a pager, is waited for.
+    for _ in range(2):
+        passing.join(0.5)
+        with writing:
+            pass
     return exit_code

@@ -3,9 +3,10 @@
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from backtrail.jsontext import dumps, loads
@@ -16,9 +17,7 @@ _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
 
 
 def with_dead_proxy(env: Mapping[str, str], allowed_hosts: Sequence[str]) -> dict[str, str]:
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{unused.getsockname()[1]}"
+    proxy = f"http://127.0.0.1:{_closed_port()}"
     ours = dict.fromkeys(_PROXIES, proxy) | {"no_proxy": ",".join(allowed_hosts), "node_use_env_proxy": "1"}
     if not allowed_hosts:
         # `npx` and `uvx` start MCP servers. They then take their caches at once, and do not keep trying.
@@ -27,6 +26,17 @@ def with_dead_proxy(env: Mapping[str, str], allowed_hosts: Sequence[str]) -> dic
     ours = {name.upper(): value for name, value in ours.items()} | ({} if os.name == "nt" else ours)
     changes = {name: (env.get(name), value) for name, value in ours.items()}
     return {**env, **ours, _SAVED_VARIABLE: dumps(changes).decode()}
+
+
+@cache
+def _closed_port() -> int:
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port: int = unused.getsockname()[1]
+        # Kept for life, so that no server is given it. On macOS callers would then wait, unrefused.
+        if sys.platform != "darwin":
+            unused.detach()
+    return port
 
 
 def restore_proxies() -> None:
