@@ -1,8 +1,15 @@
 """A redacted run replays, here and on another machine."""
 
+import os
 import re
 import sys
+import uuid
 
+import pytest
+from msgspec.structs import replace
+
+import backtrail
+from backtrail.testing import replaying
 from tests.support.model_server import Say
 
 ADDRESS = "mei.lin@fastmail.org"
@@ -85,3 +92,81 @@ def test_an_unbound_stand_in_never_reaches_an_inferred_tool(lab, server):
     assert lab.tools_run == []
     lab.replay("--live-tools", "--value", f"{stand_in}={ADDRESS}")
     assert lab.tools_run == [ADDRESS]
+
+
+TOKEN = "Zq8wX2vB7nM4-kL9pR5tY"
+OWN_COPY = """
+    import os, backtrail
+    from kit import ask
+
+    own = os.environ["OWN"]
+
+    @backtrail.tool
+    def login(): return {"token": os.environ["OWN"]}
+
+    @backtrail.tool
+    def fetch(text): return text.upper()[:3]
+
+    login()
+    ask(f"Sign in with {own}.")
+    print(fetch(own), own)
+"""
+
+
+def is_stored(lab, secret, ref, home=".backtrail"):
+    env = {"BACKTRAIL_HOME": str(lab.project.path / home)}
+    return secret in lab.project.cli("export", ref, "--format", "jsonl", env=env).stdout
+
+
+def test_the_programs_own_copy_of_a_secret_that_only_a_result_named_replays_and_is_never_stored(lab):
+    lab.project.env["OWN"] = TOKEN
+    recorded = lab.record(OWN_COPY)
+    lab.export()
+    replayed = lab.replay()
+    assert replayed.stdout == recorded.stdout
+    assert not is_stored(lab, TOKEN, replayed.report["runs"][0])
+
+    elsewhere = lab.replay_export(home="elsewhere", code=1).report
+    assert "--value" in elsewhere["hints"][0]
+    assert not is_stored(lab, TOKEN, elsewhere["runs"][0], "elsewhere")
+
+    lab.change("Sign in with {own}.", "用{own}登录")
+    assert not is_stored(lab, TOKEN, lab.replay(code=1).report["runs"][0])
+
+
+@backtrail.tool
+def login():
+    return {"password": os.environ["OWN"]}
+
+
+@backtrail.tool
+def fetch(text): ...
+
+
+@pytest.mark.parametrize(
+    ("secret", "is_sent_first"), [(TOKEN, True), ("my 7 p@ss, 密码!", False), ("sunshine", False)]
+)
+def test_a_copy_replays_whether_or_not_the_recording_hid_it(
+    record, settings, monkeypatch, secret, is_sent_first
+):
+    def sign_in(text):
+        return is_sent_first and fetch(text), login(), fetch(f"Use {text} now")
+
+    monkeypatch.setenv("OWN", secret)
+    run = record(lambda: sign_in(secret))
+    for text, verdict in ((secret, "faithful"), ("another-1", "diverged")):
+        with replaying(run, settings=settings) as replay:
+            sign_in(text)
+        assert replay.verdict.verdict == verdict
+
+
+def test_under_another_key_a_fresh_id_is_not_taken_for_a_copy(record, settings, monkeypatch):
+    def sign_in():
+        return fetch(login()["password"]), fetch(str(uuid.uuid4()))
+
+    monkeypatch.setenv("OWN", TOKEN)
+    with replaying(
+        record(sign_in), settings=replace(settings, redact_key="another key altogether")
+    ) as replay:
+        sign_in()
+    assert replay.verdict.verdict == "faithful", replay.verdict

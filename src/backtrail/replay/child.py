@@ -15,6 +15,8 @@ from backtrail.capture import tripwire
 from backtrail.capture.unfit import Unfit
 from backtrail.record.process import Process
 from backtrail.record.randomness import follow_states
+from backtrail.redact import redactor
+from backtrail.replay.copies import Copies
 from backtrail.replay.directors.replay import ReplayDirector, Session
 from backtrail.replay.halting import Stopped
 from backtrail.replay.isolation import Isolation
@@ -22,6 +24,7 @@ from backtrail.replay.isolation.effects import EffectWatcher
 from backtrail.replay.isolation.hosts import AllowedHosts
 from backtrail.replay.isolation.proxies import children_offline, restore_proxies
 from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders
+from backtrail.replay.swapping import swapped
 
 _PATIENCE_S = 3.0
 _PATIENCE_CALLS = 50
@@ -57,7 +60,7 @@ def directing(
     process: Process, session: Session, own_folders: Sequence[str] = ()
 ) -> Iterator[ReplayDirector]:
     """Serve the calls of every run that `process` joins, and keep the program off the network."""
-    plan, own_folders = session.plan, [process.settings.home, *own_folders]
+    plan, tape, own_folders = session.plan, session.tape, [process.settings.home, *own_folders]
     if plan.fork:
         from backtrail.replay.directors.fork import ForkDirector
 
@@ -70,12 +73,13 @@ def directing(
         from backtrail.replay.directors.chaos import join_trial
 
         join_trial(process, plan.trial, replay)
-    follow_states(session.tape.events)
+    follow_states(tape.events)
 
     def child_may_connect() -> bool:
         # It may be the server that a live tool will call, as with MCP.
         return bool(plan.live_tools or process.settings.live_tools) or replay.may_connect()
 
+    copies = tape.received and Copies(tape.received, replay.has_same_key, replay.bindings.is_fresh)
     isolation = Isolation(
         plan.allowed_hosts, replay.may_connect, EffectWatcher(own_folders, replay.note_effect)
     )
@@ -83,7 +87,8 @@ def directing(
         isolation.in_force(),
         children_offline(AllowedHosts(plan.allowed_hosts).names, child_may_connect),
         replay.fresh_uuids.watching(),
-        tripwire.watching(process, session.tape.hooked),
+        tripwire.watching(process, tape.hooked),
+        swapped(redactor, "also_find", copies and copies.find),
     ):
         yield replay
 

@@ -13,6 +13,7 @@ from backtrail.capture.tripwire import Hooked, hooked_in
 from backtrail.jsontext import as_text
 from backtrail.model.events import CallKind, Event
 from backtrail.redact.stand_ins import find_stand_ins
+from backtrail.replay.copies import Received, received_secrets
 from backtrail.replay.text_tools import TextRequests, find_text_tools, plain_reply, text_requests
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Tape(msgspec.Struct, kw_only=True):
     """The other tools that the model asked for, by its names for them. Those never run by themselves."""
     decorated: dict[str, str]
     """The function behind each tool that had a decorator."""
+    received: Received | None
 
 
 def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
@@ -107,6 +109,7 @@ def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
             if _was_decorated(step)
         },
         inferred_tools=sorted(inferred),
+        received=received_secrets(run),
         held_tools=sorted(asked.union(*(tools.held for tools in in_text)) - inferred),
     )
 

@@ -193,6 +193,16 @@ class Bindings:
             for recorded, live in spellings:
                 self.live_of[recorded], self._recorded_of[live] = live, recorded
 
+    def is_fresh(self, text: str) -> bool:
+        """Whether live text holds an id or a moment of this execution's own."""
+        tokens, period = shape_of(text).tokens, self._live_period()
+        return any(
+            token.startswith(_INVENTED_CALL_ID)
+            or self._fresh_uuids.explains(token, token)
+            or period.owns(token)
+            for token in tokens
+        )
+
     def _reason(self, recorded: str, live: str) -> Reason | None:
         if live.startswith(_INVENTED_CALL_ID) and recorded.startswith(_INVENTED_CALL_ID):
             return "call id"

@@ -60,7 +60,7 @@ class ReplayDirector(Director):
             recorded_period=self.tape.period,
             live_period=lambda: Period(time.time() - (time.monotonic() - began), time.time()),
             fresh_uuids=self.fresh_uuids,
-            same_key=self._has_same_key,
+            same_key=self.has_same_key,
         )
         self.matcher = Matcher(self.tape, self.bindings, session.claims_folder)
         self.live = LiveRequests(self.matcher.recorded)
@@ -234,7 +234,7 @@ class ReplayDirector(Director):
             message = ask_for_value(receiver, found.text)
             self.stop(call, Stop(kind="stand-in", message=message, step=take.number if take else None))
 
-    def _has_same_key(self) -> bool:
+    def has_same_key(self) -> bool:
         # Asked late, since the program's own `init` can set the key.
         return bool(
             self._recorder and self._recorder.content.redactor.describe()["key_id"] == self.tape.key_id
