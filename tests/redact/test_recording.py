@@ -88,6 +88,10 @@ def test_a_value_that_a_generator_yields_in_pieces_is_not_stored(project):
         def contacts():
             yield from ["ann@corp.io", "bob@corp.io"]
 
+        @backtrail.tool
+        def download():
+            yield from ["write to carol", "@corp", ".io today"]
+
         @backtrail.llm
         def model():
             for text in ("call 1381", "234", "5678 now"):
@@ -98,9 +102,25 @@ def test_a_value_that_a_generator_yields_in_pieces_is_not_stored(project):
             yield from (chunk.text for chunk in model())
             yield from (" or 1860", "0123456")
 
-        print(len(set(contacts())), len(list(main())))
+        print(len(set(contacts())), len(list(main())), "".join(download())[-6:])
     """)
     stored = stored_bytes(project.home)
     assert b"call 1381" not in stored
     assert b"or 1860" not in stored
-    assert project.cli("replay", "last").stdout == "2 5\n"
+    assert b"to carol" not in stored
+    assert project.cli("replay", "last").stdout == "2 5  today\n"
+
+
+def test_users_whose_phone_numbers_share_a_stand_in_are_erased_apart(project, redactor):
+    ann, bob, key = "13800001554", "13800001661", {"BACKTRAIL_REDACT_KEY": "test"}
+    assert redactor.text(ann) == redactor.text(bob)
+    project.write("agent.py", "")
+    for name, phone in (("ann", ann), ("bob", bob)):
+        project.cli("run", "--name", name, "--user", phone, "--", sys.executable, "agent.py", env=key)
+    assert ann.encode() not in stored_bytes(project.home)
+
+    project.cli("rm", "--user", ann, "--yes", env=key)
+
+    assert [run["name"] for run in project.json("ls", env=key)] == ["bob"]
+    assert [run["name"] for run in project.json("ls", "--user", bob, env=key)] == ["bob"]
+    assert [run["name"] for run in project.json("search", bob, env=key)] == ["bob"]

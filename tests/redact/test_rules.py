@@ -261,6 +261,14 @@ def test_a_run_leaves_what_only_resembles_its_password(redactor, password, later
     assert run.json(data) == data
 
 
+def test_a_secret_that_reads_as_json_goes_from_strings_and_spares_lists(redactor):
+    run = redactor.for_run()
+    run.json(b'{"password":"1,2,3,4"}')
+    said, numbers = json.loads(run.json(b'["say \\"1,2,3,4",[1,2,3,4]]'))
+    assert "1,2,3,4" not in said
+    assert numbers == [1, 2, 3, 4]
+
+
 def test_values_are_found_at_any_distance_from_each_other(redactor):
     rng = random.Random(0)
     values = [samples.SHAPED[name](rng) for name in rng.choices(list(samples.SHAPED), k=600)]

@@ -16,6 +16,7 @@ from backtrail.settings import Settings
 PREVIEW_CHARS = 120
 PREVIEW_ITEMS = 20
 _TAGGED = dumps(TAG)
+_IDENTITIES = ("user_id", "session_id")
 
 
 class Content:
@@ -49,8 +50,13 @@ class Content:
 
     def labels(self, labels: dict[str, Any]) -> dict[str, Any]:
         """The user's labels as redacted, plain JSON data."""
-        data = self.redactor.json(values.dump(labels))
+        data = self.redactor.json(values.dump(labels | self.identities(labels)))
         return dict(values.plain(loads(data)) if _TAGGED in data else loads(data))
+
+    def identities(self, labels: dict[str, Any]) -> dict[str, str]:
+        """The labels that say whose a run is, redacted, if they need to be."""
+        given = {name: str(labels[name]) for name in _IDENTITIES if isinstance(labels.get(name), str | int)}
+        return {name: kept for name, text in given.items() if (kept := self.redactor.identity(text)) != text}
 
 
 def _preview(value: Any) -> Any:

@@ -175,24 +175,25 @@ class _Items:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if self._is_one_reply():
+        is_model = isinstance(self._operation, Call) and self._operation.kind == "llm"
+        if is_model or all(isinstance(item, str) for item in self._items):
             self._redact_across_items()
         if error is None or isinstance(error, GeneratorExit):
             self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
         else:
             self._operation.fail(error, self._items)
 
-    def _is_one_reply(self) -> bool:
-        """A model yields the pieces of a text, and so may an agent. A tool yields separate things."""
-        if isinstance(self._operation, Call):
-            return self._operation.kind == "llm"
-        return all(isinstance(item, str) for item in self._items)
-
     def _redact_across_items(self) -> None:
-        recorder = self._operation.scope.recorder
+        operation = self._operation
+        recorder = operation.scope.recorder
+        redactor = recorder.content.redactor
         try:
-            chunks = [loads(values.dump(item)) for item in self._items]
-            for index in recorder.content.redactor.chunks(chunks):
+            texts = map(values.dump, self._items)
+            if isinstance(operation, Call) and operation.kind == "tool":
+                # These may be separate things, so a value that is whole in one must not take in the next.
+                texts = map(redactor.json, texts)
+            chunks = [loads(text) for text in texts]
+            for index in redactor.chunks(chunks):
                 self._items[index] = restore_loosely(chunks[index])
         except Exception as bug:
             recorder.swallow(bug)

@@ -12,6 +12,8 @@ from functools import cache
 from re2 import _re2
 
 _UNANCHORED = _re2.RE2.Anchor.UNANCHORED
+_LONGEST_MATCH_BYTES = 2500
+"""Of any that matters. One that starts this near the end of a search may hide an earlier, longer one."""
 
 
 @cache
@@ -38,8 +40,14 @@ class Search:
         self._match = regex.Match
 
     def first(self, data: bytes, start: int = 0) -> tuple[int, int] | None:
-        span: tuple[int, int] = self._match(_UNANCHORED, data, start, len(data))[0]
-        return span if span[0] >= 0 else None
+        # To be sure of the leftmost match RE2 may read far past it, and so again for each match.
+        reach = 2 * _LONGEST_MATCH_BYTES
+        while True:
+            end = min(start + reach, len(data))
+            span: tuple[int, int] = self._match(_UNANCHORED, data, start, end)[0]
+            if end == len(data) or 0 <= span[0] <= end - _LONGEST_MATCH_BYTES:
+                return span if span[0] >= 0 else None
+            reach *= 16
 
 
 def set_matcher(patterns: Iterable[str]) -> Callable[[bytes], list[int]]:

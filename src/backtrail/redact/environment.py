@@ -30,8 +30,6 @@ _ENDINGS = (
     "credentials",
     "_auth",
 )
-_JSON_SYNTAX = r"(?=.*[,:\[\]{}])(?:[-+\d\s.,:\[\]{}]|true|false|null)+"
-"""A value such as `1,2,3,4` may turn up outside any string, where no stand-in can go."""
 
 variables: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
 """The dictionary behind `os.environ`, which compares fifty times faster."""
@@ -86,8 +84,6 @@ def _spellings(character: str) -> str:
 
 
 def _find(value: str, whole_word: bool, flat: Flat) -> Iterator[tuple[int, int, str]]:
-    if re.fullmatch(_JSON_SYNTAX, value):
-        return
     escaped = dumps(value)[1:-1]
     pattern = re.escape(Flat(escaped, 0, len(escaped)).text).replace(b"\xf6", rb"[\xf6-\xff]")
     if re.fullmatch(NUMBER, value):

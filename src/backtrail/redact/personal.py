@@ -26,6 +26,8 @@ _OTHER_NUMBER = (
     r"count|size|bytes|(?<![a-z])ids?)|Ids?|IDs?|订单|訂單|单号|單號|编号|編號|流水|金额|金額)"
     rf"{_GAP}|[#$]|¥|￥"
 )
+_PERSON_ID = rf"(?i:(?:user|customer|member|account|login|用户|用戶|会员|會員)[._ ]?id){_GAP}"
+"""Many services know people by their mobile numbers."""
 _RESERVED_DOMAIN = r"(?i)(?:.*\.)?(?:example\.(?:com|org|net)|example|test|invalid|localhost)"
 _FILE_ENDING = r"(?i).*\.(?:png|jpe?g|gif|svg|webp|js|css|json|txt|html?|pdf|ya?ml|service|tgz|lock|patch)"
 _ISSUERS = r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[045])\d{14}|3[47]\d{13}|3[068]\d{12}|62\d{14,17}"
@@ -65,6 +67,8 @@ def _is_card(hit: re.Match[bytes]) -> bool:
 
 
 def _is_mobile(hit: re.Match[bytes]) -> bool:
+    if follows(hit, _PERSON_ID):
+        return True
     # As a JSON number it is far more often a count, unless a phone's name says otherwise.
     is_json_number = follows(hit, rf"[{QUOTES}]: ?|-|\d, ?") and not follows(hit, r"86-")
     is_listed = hit.string[hit.end() : hit.end() + 1] in (b",", b"]", b"}")

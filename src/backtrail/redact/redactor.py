@@ -14,6 +14,9 @@ from backtrail.redact.scanner import apart
 from backtrail.redact.streams import Edit, redact_frames, redact_payloads
 from backtrail.settings import Settings
 
+also_find: Callable[[bytes, list[Hit], Callable[[str, str], str]], list[Hit]] | None = None
+"""A rerun's recording knows of more secrets. This gets the data, the hits so far and `Rulebook.stand_in`."""
+
 
 class Redactor:
     def __init__(self, settings: Settings, *, create_key: bool = True) -> None:
@@ -41,7 +44,7 @@ class Redactor:
     def json(self, data: bytes) -> bytes:
         """Valid JSON in, valid JSON out: the same object, if nothing was found."""
         echoes = self._of_run
-        if self._rules.may_find(data) or (echoes and echoes.needles and echoes.may_find(data)):
+        if self._rules.may_find(data) or (echoes and echoes.needles and echoes.may_find(data)) or also_find:
             return _edited(data, self._edits(data))
         return data
 
@@ -49,6 +52,13 @@ class Redactor:
         data = dumps(text.encode(errors="backslashreplace").decode())
         redacted = self.json(data)
         return text if redacted is data else str(loads(redacted))
+
+    def identity(self, text: str) -> str:
+        """`text` for the id of a user or a session. Runs are erased by it, so no two may end up alike."""
+        data, stand_in = dumps(text.encode(errors="backslashreplace").decode()), self._rules.unique_stand_in
+        hits = self._hits(data) if self._rules.may_find(data) else []
+        edits = [(hit.start, hit.end, stand_in(hit.kind, hit.value).encode()) for hit in hits]
+        return str(loads(_edited(data, edits))) if edits else text
 
     def stream(self, frames: list[Frame], assembled: bytes) -> list[Frame]:
         """`frames` without the values that are split over them; `json` still has to see the result.
@@ -82,17 +92,21 @@ class Redactor:
             kinds += ["phone", "national_id"]
         found = self.replacements(dumps(value))
         guessed = (self._rules.stand_in(kind, value) for kind in kinds if value)
-        return list(dict.fromkeys([*(text for text, live in found.items() if live == value), *guessed]))
+        whole = (text for text, live in found.items() if live == value)
+        as_identity = {self.identity(value)} - {value}
+        return list(dict.fromkeys([*whole, *guessed, *as_identity]))
 
     def _hits(self, data: bytes) -> list[Hit]:
         data = bytes(data)
         hits = self._rules.scanner().scan(data)
         self._of_process.note(hits)
-        if self._of_run is None:
-            return hits
-        self._of_run.note(hits)
-        echoes = self._of_run.scan(data, hits)
-        return apart(hits + echoes) if echoes else hits
+        more = []
+        if self._of_run:
+            self._of_run.note(hits)
+            more = self._of_run.scan(data, hits)
+        if also_find:
+            more += also_find(data, hits + more, self._rules.stand_in)
+        return apart(hits + more) if more else hits
 
     def _edits(self, data: bytes) -> list[Edit]:
         return self._edits_of(self._hits(data))

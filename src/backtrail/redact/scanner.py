@@ -1,11 +1,12 @@
 """Finds values in JSON text: one fast pass for every rule's trigger, then a close look around each."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from backtrail.redact.custom import CustomPattern
-from backtrail.redact.engine import Search, set_matcher
+from backtrail.redact.engine import Search, compiled, set_matcher
 from backtrail.redact.escapes import Flat
 from backtrail.redact.media import without_media
 from backtrail.redact.rule import Hit, Rule
@@ -16,6 +17,8 @@ _EDGE_BYTES = 64
 """A value that ends this near the end of what was looked at may go on."""
 _NEEDLESS_ESCAPE = r"\\+u00[2-7]"
 """An escaped ASCII character can hide any trigger."""
+_JSON_SYNTAX = r"(?=.*[,:\[\]{}])(?:[-+\d\s.,:\[\]{}]|true|false|null)+"
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
 
 
 class Scanner:
@@ -35,7 +38,7 @@ class Scanner:
 
     def scan(self, data: bytes) -> list[Hit]:
         """The values in `data`, in order and apart from each other."""
-        hits = list(self._built_in(data))
+        hits = _without_syntax(data, list(self._built_in(data)))
         if self._custom:
             flat = Flat(data, 0, len(data))
             hits += _placed(flat, [hit for pattern in self._custom for hit in pattern.find(flat)])
@@ -79,6 +82,15 @@ def apart(hits: list[Hit]) -> list[Hit]:
         if hit.end > covered:
             kept.append(hit if hit.start >= covered else hit._replace(start=covered))
     return kept
+
+
+def _without_syntax(data: bytes, hits: list[Hit]) -> list[Hit]:
+    """A secret such as `1,2,3,4` also matches a list of numbers, where no stand-in can go."""
+    doubtful = {hit for hit in hits if hit.kind == "env" and re.fullmatch(_JSON_SYNTAX, hit.value)}
+    if not doubtful:
+        return hits
+    quotes = [edge for string in compiled(_STRING).finditer(data) for edge in string.span()]
+    return [hit for hit in hits if hit not in doubtful or bisect_right(quotes, hit.start) % 2]
 
 
 def _placed(flat: Flat, hits: list[Hit]) -> Iterable[Hit]:

@@ -29,15 +29,15 @@ class StandIn(NamedTuple):
     text: str
 
 
-def make_stand_in(kind: str, value: str, digest: bytes) -> str:
+def make_stand_in(kind: str, value: str, digest: bytes, *, keep_shape: bool = True) -> str:
     """The stand-in for `value`, whose keyed hash is `digest`."""
     kind = "secret" if kind in SECRET_KINDS else kind
     digits = f"{int.from_bytes(digest) % 10**20:020}"
     if kind == "email":
         return f"redacted-{digest[:6].hex()}@example.com"
-    if kind in _SHAPERS and (shaped := _SHAPERS[kind](value, digits)):
+    if keep_shape and kind in _SHAPERS and (shaped := _SHAPERS[kind](value, digits)):
         return shaped
-    if re.fullmatch(NUMBER, value):
+    if keep_shape and re.fullmatch(NUMBER, value):
         mark = _NUMBERED_KINDS.index(kind if kind in _NUMBERED_KINDS else "custom")
         return _sealed(f"999{mark}{digits[:8]}", 3)
     return f"redacted-{kind}-{digest[:6].hex()}"
