@@ -124,3 +124,15 @@ def test_users_whose_phone_numbers_share_a_stand_in_are_erased_apart(project, re
     assert [run["name"] for run in project.json("ls", env=key)] == ["bob"]
     assert [run["name"] for run in project.json("ls", "--user", bob, env=key)] == ["bob"]
     assert [run["name"] for run in project.json("search", bob, env=key)] == ["bob"]
+
+
+def test_a_secret_that_is_typed_in_the_line_of_a_model_call_is_not_stored(project):
+    project.record("""
+        import backtrail
+
+        login = backtrail.tool(lambda: {"token": "Zq8wX2vB" + "7nM4kL9"})
+        ask = backtrail.llm(lambda prompt: "done")
+        login()
+        ask("Use Zq8wX2vB7nM4kL9 please")
+    """)
+    assert b"Zq8wX2vB7nM4kL9" not in stored_bytes(project.home)

@@ -190,8 +190,8 @@ class Call:
             metrics = {"request_bytes": len(self.payload)}
         else:
             body, metrics = content.keep(self.payload), _NOTHING
-            if "source" in attrs and body != Raw(self.payload):
-                # The line may spell out the password that it passes.
-                attrs["source"] = loads(content.redactor.without_echoes(dumps(attrs["source"])))
+        if "source" in attrs and body != Raw(self.payload):
+            # The line may spell out the password that it passes.
+            attrs["source"] = loads(content.redactor.without_echoes(dumps(attrs["source"])))
         recorder.totals[_COUNTS[self.kind]] += 1
         recorder.emit(start, self.scope.span_id, self.parent.span_id, attrs, metrics, body)
