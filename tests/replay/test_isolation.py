@@ -127,6 +127,46 @@ def test_the_kernel_refuses_code_that_no_other_guard_sees(lab, server):
     assert lab.replay("--allow-host", f"127.0.0.1:{server.server_port}").stdout == "True\n"
 
 
+IGNORES_PROXIES = """
+    import os, subprocess, sys, backtrail
+    from kit import ask
+
+    port = os.environ["SERVER_URL"].rpartition(":")[2]
+    connect = f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {port})) == 0)"
+
+    def command(label): return [sys.executable, "-I", "-c", connect, label]
+
+    @backtrail.tool
+    def fetch(): subprocess.run(command("inside"))
+
+    ask("Hello")
+    subprocess.run(command("awaited"))
+    subprocess.Popen(command("beside")).wait()
+    fetch()
+"""
+
+
+@pytest.mark.skipif(not landlock.is_available(), reason="needs Linux 6.7 with Landlock")
+def test_a_child_is_sealed_unless_a_live_tool_may_need_it_and_then_the_verdict_says_so(lab):
+    lab.record(IGNORES_PROXIES)
+    replayed = lab.replay("--live-tools")
+    assert replayed.stdout.split() == ["False", "True", "True"]
+    assert [line.split()[-1] for line in replayed.report["effects"]["unguarded"]] == ["beside", "inside"]
+    assert "could have connected anywhere" in replayed.stderr
+
+    forked = lab.fork("--at", 1)
+    assert (forked.stdout.split(), forked.report["effects"]["unguarded"]) == (["False"] * 2, [])
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a shell")
+def test_a_fork_reaches_the_model_from_a_worker_and_names_the_shells_that_it_could_not_seal(lab, server):
+    lab.project.write("worker.py", "from kit import ask\nask('Hello')")
+    lab.project.write("agent.py", f"import os\nos.system('{sys.executable} worker.py')")
+    lab.project.cli("run", "--", "sh", "-c", f"{sys.executable} agent.py")
+    unguarded = lab.fork("--at", 1).report["effects"]["unguarded"]
+    assert ([line.split()[-1] for line in unguarded], len(server.requests)) == (["agent.py", "worker.py"], 2)
+
+
 def test_a_tool_that_init_makes_live_may_connect(lab, server):
     server.answer = lambda request: Response({})
     lab.record("""
@@ -160,7 +200,7 @@ def test_a_tool_that_was_made_live_since_is_told_how_to_connect(lab, server):
 
 def test_names_are_not_looked_up():
     seen = []
-    isolation = Isolation([], lambda: False, EffectWatcher([], lambda *effect: seen.append(effect)))
+    isolation = Isolation([], lambda: False, EffectWatcher([], lambda *effect: seen.append(effect), bool))
     # Only the audit event is raised, so that nothing is looked up even if the guard were broken.
     with isolation.in_force(), pytest.raises(socket.gaierror, match="--allow-host"):
         sys.audit("socket.getaddrinfo", "db.invalid", 5432, 0, 0, 0)

@@ -146,9 +146,7 @@ def fetch(text): ...
 @pytest.mark.parametrize(
     ("secret", "is_sent_first"), [(TOKEN, True), ("my 7 p@ss, 密码!", False), ("sunshine", False)]
 )
-def test_a_copy_replays_whether_or_not_the_recording_hid_it(
-    record, settings, monkeypatch, secret, is_sent_first
-):
+def test_a_copy_replays_hidden_or_not(record, settings, monkeypatch, secret, is_sent_first):
     def sign_in(text):
         return is_sent_first and fetch(text), login(), fetch(f"Use {text} now")
 
@@ -165,8 +163,6 @@ def test_under_another_key_a_fresh_id_is_not_taken_for_a_copy(record, settings, 
         return fetch(login()["password"]), fetch(str(uuid.uuid4()))
 
     monkeypatch.setenv("OWN", TOKEN)
-    with replaying(
-        record(sign_in), settings=replace(settings, redact_key="another key altogether")
-    ) as replay:
+    with replaying(record(sign_in), settings=replace(settings, redact_key="quite another key")) as replay:
         sign_in()
     assert replay.verdict.verdict == "faithful", replay.verdict

@@ -1,10 +1,11 @@
-"""Reads what a rerun did from its own record."""
+"""What a rerun did, as its own record tells it."""
 
 from typing import Any
 
 import msgspec
 
 from backtrail.model.run import Run, Step
+from backtrail.record.recorder import Recorder
 from backtrail.replay.halting import STOP_EVENT
 
 
@@ -16,22 +17,27 @@ class Effects(msgspec.Struct):
     connections: list[str] = []
     blocked: list[str] = []
     live_tools: list[str] = []
+    unguarded: list[str] = []
+    """The processes that could have opened TCP connections, unseen."""
+
+
+def note_effect(recorder: Recorder, kind: str, subject: str) -> None:
+    recorder.note("replay.effect", recorder.content.labels({"kind": kind, "subject": subject}))
 
 
 def effects_of(rerun: Run) -> Effects:
     notes = [note.attrs for note in rerun.notes if note.type == "replay.effect"]
-    files, processes, connections, blocked, tools = (
+    files, processes, connections, blocked, tools, unguarded = (
         list(dict.fromkeys(note["subject"] for note in notes if note["kind"] == kind))
-        for kind in ("file", "process", "connection", "blocked", "tool")
+        for kind in ("file", "process", "connection", "blocked", "tool", "unguarded")
     )
     ran = (
         step
         for step in rerun.tool_steps
         if end_labels(step, "live") or (step.inferred and step.status == "ok")
     )
-    return Effects(
-        files, processes, connections, blocked, list(dict.fromkeys([*(step.name for step in ran), *tools]))
-    )
+    tools = list(dict.fromkeys([*(step.name for step in ran), *tools]))
+    return Effects(files, processes, connections, blocked, tools, unguarded)
 
 
 def stopped_call(rerun: Run) -> Step | None:

@@ -20,9 +20,10 @@ from backtrail.replay.copies import Copies
 from backtrail.replay.directors.replay import ReplayDirector, Session
 from backtrail.replay.halting import Stopped
 from backtrail.replay.isolation import Isolation
+from backtrail.replay.isolation.children import Children
 from backtrail.replay.isolation.effects import EffectWatcher
 from backtrail.replay.isolation.hosts import AllowedHosts
-from backtrail.replay.isolation.proxies import children_offline, restore_proxies
+from backtrail.replay.isolation.proxies import restore_proxies
 from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders
 from backtrail.replay.swapping import swapped
 
@@ -75,17 +76,19 @@ def directing(
         join_trial(process, plan.trial, replay)
     follow_states(tape.events)
 
-    def child_may_connect() -> bool:
-        # It may be the server that a live tool will call, as with MCP.
-        return bool(plan.live_tools or process.settings.live_tools) or replay.may_connect()
-
-    copies = tape.received and Copies(tape.received, replay.has_same_key, replay.bindings.is_fresh)
-    isolation = Isolation(
-        plan.allowed_hosts, replay.may_connect, EffectWatcher(own_folders, replay.note_effect)
+    children = Children(
+        hosts=AllowedHosts(plan.allowed_hosts),
+        is_live=replay.may_connect,
+        has_named_live_tools=lambda: bool(plan.live_tools or process.settings.live_tools),
+        has_marked_live_tools=tape.has_live_tools,
+        may_make_live_calls=tape.has_workers,
+        sealed=session.sealed,
     )
+    copies = tape.received and Copies(tape.received, replay.has_same_key, replay.bindings.is_fresh)
+    effects = EffectWatcher(own_folders, replay.note_effect, children.is_held)
     with (
-        isolation.in_force(),
-        children_offline(AllowedHosts(plan.allowed_hosts).names, child_may_connect),
+        Isolation(plan.allowed_hosts, replay.may_connect, effects).in_force(),
+        children.guarded(),
         replay.fresh_uuids.watching(),
         tripwire.watching(process, tape.hooked),
         swapped(redactor, "also_find", copies and copies.find),

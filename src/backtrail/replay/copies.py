@@ -82,10 +82,9 @@ class Copies:
 
     def _is_suspect(self, value: str, hits: list[Hit]) -> bool:
         """Only what would keep its call from matching anyway."""
-        is_known = any(hit.value in value for hit in hits) or find_stand_ins(value)
-        return not (re.search(r'[\s"]', value) or is_known or self._is_volatile(value)) and self._is_new(
-            value
-        )
+        if re.search(r'[\s"]', value) or any(hit.value in value for hit in hits) or find_stand_ins(value):
+            return False
+        return not self._is_volatile(value) and self._is_new(value)
 
     def _is_new(self, value: str) -> bool:
         return is_distinctive(value) and dumps(value)[1:-1] not in self._recorded

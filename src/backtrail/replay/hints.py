@@ -39,9 +39,10 @@ def likely_causes(
     if tools := effects.live_tools:
         yield f"A tool that ran for real may have given another result this time: {', '.join(tools[:5])}."
     elif started := [process for process in effects.processes if "python" not in process.lower()]:
+        held = "may have been" if started[0] in effects.unguarded else "was"
         yield (
-            f"The program started `{excerpt(started[0], 60)}`, which was kept off the network, and whose "
-            "output was not recorded. Start it inside a @backtrail.tool, or add --allow-host HOST"
+            f"The program started `{excerpt(started[0], 60)}`, which {held} refused its connections, and "
+            "whose output was not recorded. Start it inside a @backtrail.tool, or add --allow-host HOST"
         )
     was, now = (run.attrs.get("packages") or {} for run in (recorded, replayed))
     if changed := [
@@ -54,12 +55,14 @@ def likely_causes(
 
 
 def caveats(recorded: Run, replayed: Run, effects: Effects, *, is_whole: bool) -> Iterator[str]:
-    """Neither is a divergence: libraries report home, and download what they have not cached yet."""
+    """None is a divergence: libraries report home, and download what they have not cached yet."""
     for target in effects.blocked[:1]:
         yield (
             f"The program went on without {target}, so what it does with that connection was not replayed. "
             f"Make the connection inside a tool, or add --allow-host {target}"
         )
+    for command in effects.unguarded[:1]:
+        yield f"`{excerpt(command, 60)}` could have connected anywhere. Its connections are not listed."
     served = {label for call in replayed.io_calls for label in end_labels(call, "served_from")}
     if is_whole and (skipped := [call.name for call in recorded.io_calls if call.id not in served]):
         yield f"Recorded HTTP calls that were not made again: {', '.join([*dict.fromkeys(skipped)][:5])}."

@@ -114,15 +114,30 @@ def _unredacted(text: str, given: Mapping[str, str]) -> str:
     return with_values(text, given)
 
 
+def is_guarded_python(command: Sequence[str]) -> bool:
+    """Whether Backtrail starts in the command's own process, before any other code."""
+    return bool(command) and _is_python(command[0]) and not _skipping_flag(command)
+
+
 def _checked(program: Program) -> Program:
+    if flag := _skipping_flag(program.command):
+        raise NoVerdictError(f"Python's {flag} keeps Backtrail from holding calls back. Leave it out.")
+    return program
+
+
+def _skipping_flag(command: Sequence[str]) -> str | None:
     """Python's -E, -I and -S would skip Backtrail's start, and so run the program for real."""
     in_options = False
-    for word in program.command:
+    for word in command:
         if in_options and re.match(r"-[bBdiOPqRsuvx]*[EIS]", word):
-            raise NoVerdictError(f"Python's {word} keeps Backtrail from holding calls back. Leave it out.")
-        is_python = re.fullmatch(r"(python|pypy|py)[\d.]*w?(\.exe)?", os.path.basename(word), re.IGNORECASE)
-        in_options = bool(is_python) or (in_options and word.startswith("-") and word[:2] not in ("-c", "-m"))
-    return program
+            return word
+        is_option = word.startswith("-") and word[:2] not in ("-c", "-m")
+        in_options = _is_python(word) or (in_options and is_option)
+    return None
+
+
+def _is_python(word: str) -> bool:
+    return bool(re.fullmatch(r"(?i)(python|pypy|py)[\d.]*w?(\.exe)?", os.path.basename(word)))
 
 
 def _spelled(command: Any) -> str:

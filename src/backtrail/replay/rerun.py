@@ -1,4 +1,4 @@
-"""Runs a recorded program again in processes of its own, each of them off the network."""
+"""Runs a recorded program again, in processes of its own."""
 
 import random
 import subprocess
@@ -19,8 +19,10 @@ from backtrail.jsontext import dumps
 from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run
 from backtrail.record.content import Content
+from backtrail.record.recorder import Recorder
 from backtrail.record.runs import end_run, start_run
 from backtrail.record.stdin import recorded_stdin
+from backtrail.replay.aftermath import note_effect
 from backtrail.replay.halting import STOP_EVENT, Stop, cannot_hold_back
 from backtrail.replay.isolation import landlock
 from backtrail.replay.isolation.hosts import AllowedHosts
@@ -28,7 +30,7 @@ from backtrail.replay.isolation.proxies import with_dead_proxy
 from backtrail.replay.keys import dotenv_names, dummy_keys
 from backtrail.replay.live_values import with_values
 from backtrail.replay.plan import CLAIMS_FOLDER, VALUES_VARIABLE, Orders, Plan, is_named
-from backtrail.replay.program import Program
+from backtrail.replay.program import Program, is_guarded_python
 from backtrail.replay.scratch import read_journals, scratch_settings
 from backtrail.replay.tape import cut_tape
 from backtrail.replay.text_tools import find_text_tools
@@ -104,10 +106,6 @@ class Rerunner:
         """
         self.run, self.program, self.settings = run, program, settings
         self.tape = cut_tape(run, companions)
-        self._marked_live = any(
-            each.attrs.get("live_tools") or any(step.attrs.get("live") for step in each.steps)
-            for each in (run, *companions)
-        )
         # A command reads again what its agents read. An agent that is called by itself reads only its own.
         readers = (run,) if program.entry else (run, *companions)
         self._stdin = recorded_stdin(
@@ -144,7 +142,7 @@ class Rerunner:
                 )
                 if load is None:
                     env |= {"BACKTRAIL_REDACT_KEY": settings.redact_key, "BACKTRAIL_MIN_FREE_MB": "0"}
-                start = partial(self._start, plan, env, folder)
+                start = partial(self._start, plan, recorder, env, folder)
                 exit_code, stdout, stderr = self._execute(start, folder, output, timeout_s)
             except BaseException as error:
                 end_run(recorder, error)
@@ -169,26 +167,31 @@ class Rerunner:
         return labels
 
     def _start(
-        self, plan: Plan, env: dict[str, str], folder: Path, **streams: Any
+        self, plan: Plan, recorder: Recorder, env: dict[str, str], folder: Path, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         hosts, keys = AllowedHosts(plan.allowed_hosts), dummy_keys(self.run, for_models=plan.fork is None)
-        has_live_tools = bool(plan.live_tools or self.settings.live_tools or self._marked_live)
+        has_live_tools = bool(plan.live_tools or self.settings.live_tools or self.tape.has_live_tools)
         if has_live_tools:
             # A dummy would hide the real key that a live tool needs.
             keys = {name: keys[name] for name in keys.keys() - dotenv_names(self.program.cwd)}
         else:
             env = with_dead_proxy(env, hosts.names)
-        # The kernel tells ports apart, but neither hosts nor one call from another.
-        sealed = not (has_live_tools or plan.fork or None in hosts.ports) and landlock.is_available()
-        orders = Orders(plan=plan, tape=self.tape, entry=self.program.entry, sealed=sealed)
-        (folder / CLAIMS_FOLDER).mkdir()
-        (folder / "plan.json").write_bytes(dumps(orders))
         env |= keys | {
             launch.PLAN_VARIABLE: str(folder / "plan.json"),
             VALUES_VARIABLE: dumps(self.given).decode(),
         }
-        start = partial(launch.spawn, self.program.command, env, cwd=self.program.cwd, **streams)
-        return landlock.start_sealed(start, [port for port in hosts.ports if port]) if sealed else start()
+        (folder / CLAIMS_FOLDER).mkdir()
+
+        def start(sealed: bool) -> "subprocess.Popen[bytes]":
+            command = self.program.command
+            orders = Orders(plan=plan, tape=self.tape, entry=self.program.entry, sealed=sealed)
+            (folder / "plan.json").write_bytes(dumps(orders))
+            if not ((sealed and not hosts.ports) or is_guarded_python(command)):
+                note_effect(recorder, "unguarded", " ".join(command))
+            return launch.spawn(command, env, cwd=self.program.cwd, **streams)
+
+        # The kernel cannot tell one call from another.
+        return start(False) if has_live_tools or plan.fork else landlock.start_sealed(start, hosts.ports)
 
     def _execute(
         self,

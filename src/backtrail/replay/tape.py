@@ -77,6 +77,10 @@ class Tape(msgspec.Struct, kw_only=True):
     decorated: dict[str, str]
     """The function behind each tool that had a decorator."""
     received: Received | None
+    has_live_tools: bool
+    """By a mark or a setting of the program's."""
+    has_workers: bool
+    """More than one Python process was recorded."""
 
 
 def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
@@ -109,6 +113,11 @@ def cut_tape(run: "Run", companions: Sequence["Run"] = ()) -> Tape:
             if _was_decorated(step)
         },
         inferred_tools=sorted(inferred),
+        has_live_tools=any(
+            each.attrs.get("live_tools") or any(step.attrs.get("live") for step in each.steps)
+            for each in runs
+        ),
+        has_workers=sum(event.type == "process.start" for event in run.events) > 1,
         received=received_secrets(run),
         held_tools=sorted(asked.union(*(tools.held for tools in in_text)) - inferred),
     )

@@ -195,12 +195,10 @@ class Bindings:
 
     def is_fresh(self, text: str) -> bool:
         """Whether live text holds an id or a moment of this execution's own."""
-        tokens, period = shape_of(text).tokens, self._live_period()
+        is_made, period = self._fresh_uuids.explains, self._live_period()
         return any(
-            token.startswith(_INVENTED_CALL_ID)
-            or self._fresh_uuids.explains(token, token)
-            or period.owns(token)
-            for token in tokens
+            token.startswith(_INVENTED_CALL_ID) or is_made(token, token) or period.owns(token)
+            for token in shape_of(text).tokens
         )
 
     def _reason(self, recorded: str, live: str) -> Reason | None:

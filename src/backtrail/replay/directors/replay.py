@@ -15,6 +15,7 @@ from backtrail.record.context import scope_var
 from backtrail.record.recorder import Recorder
 from backtrail.record.seam import Call, Directive, Director
 from backtrail.redact.stand_ins import find_stand_ins
+from backtrail.replay.aftermath import note_effect
 from backtrail.replay.directors import outcomes
 from backtrail.replay.directors.bare_tools import BareTools
 from backtrail.replay.directors.matching import Match, Matcher
@@ -220,8 +221,8 @@ class ReplayDirector(Director):
         raise Stopped(self._stop.message) from None
 
     def note_effect(self, kind: str, subject: str) -> None:
-        if recorder := self._recorder:
-            recorder.note("replay.effect", recorder.content.labels({"kind": kind, "subject": subject}))
+        if self._recorder:
+            note_effect(self._recorder, kind, subject)
 
     def finish(self) -> None:
         """Leave what only this process knows, and the verdict needs."""

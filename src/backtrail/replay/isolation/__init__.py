@@ -2,6 +2,7 @@
 
 An audit hook sees every thread and every library that uses the `socket` module, however it was imported.
 `native` covers the compiled libraries that do not, `proxies` other programs, and `landlock` all of them.
+`children` puts each program that is started under the last two.
 """
 
 import os

@@ -13,8 +13,11 @@ _PROBING_MODULES = ("platform", "ctypes.util")
 
 
 class EffectWatcher:
-    def __init__(self, own_folders: Sequence[str], report: Callable[[str, str], None]) -> None:
-        """`report` takes a kind of effect and its subject, once each."""
+    def __init__(
+        self, own_folders: Sequence[str], report: Callable[[str, str], None], is_held: Callable[[], bool]
+    ) -> None:
+        """`report` takes a kind of effect and its subject, once each. `is_held` is asked of each process."""
+        self._is_held = is_held
         self._own_folders = tuple(os.path.join(folder, "") for folder in own_folders)
         self._report = report
         self._reported: set[tuple[str, str]] = set()
@@ -53,7 +56,9 @@ class EffectWatcher:
         if any(frame.f_globals.get("__name__") in _PROBING_MODULES for frame in stack()):
             return
         words = [args] if isinstance(args, str | bytes | os.PathLike) else args
-        self.note("process", " ".join(map(os.fsdecode, words)))
+        self.note("process", command := " ".join(map(os.fsdecode, words)))
+        if not self._is_held():
+            self.note("unguarded", command)
 
 
 def _is_bytecode(path: str) -> bool:

@@ -2,15 +2,11 @@
 
 import os
 import socket
-import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, wraps
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 from backtrail.jsontext import dumps, loads
-from backtrail.replay.swapping import swapped
 
 _SAVED_VARIABLE = "BACKTRAIL_PLAN_PROXIES"
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
@@ -46,24 +42,3 @@ def restore_proxies() -> None:
         if os.environ.get(name) == ours:
             del os.environ[name]
             os.environ.update({} if own is None else {name: own})
-
-
-@contextmanager
-def children_offline(allowed_hosts: Sequence[str], is_live: Callable[[], bool]) -> Iterator[None]:
-    """For each process that is started during the block, other than by code that may connect."""
-    start = subprocess.Popen.__init__
-
-    @wraps(start)
-    def start_offline(child: Any, *args: Any, **options: Any) -> None:
-        if not is_live():
-            env = os.environ if options.get("env") is None else options["env"]
-            decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
-            options["env"] = with_dead_proxy(decoded, allowed_hosts)
-        start(child, *args, **options)
-
-    def system(command: Any) -> int:
-        code = subprocess.call(command, shell=True, close_fds=False)
-        return code if os.name == "nt" else code << 8 if code >= 0 else -code
-
-    with swapped(subprocess.Popen, "__init__", start_offline), swapped(os, "system", system):
-        yield
