@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import itemgetter
 from typing import Literal
 
 import msgspec
@@ -76,7 +77,7 @@ class _Tree:
         self.add(row, note.span_id, Timed(started_at=note.ts, ended_at=ended_at))
 
     def rows(self) -> list[Row]:
-        ordered = sorted(self._all, key=lambda entry: entry[0])
+        ordered = sorted(self._all, key=itemgetter(0))
         ids = {row.id for _, row, _ in ordered}
         children: dict[str | None, list[Row]] = defaultdict(list)
         for _, row, parent_id in ordered:
@@ -88,7 +89,8 @@ class _Tree:
             row, depth = stack.pop()
             if id(row) not in placed:
                 row.depth, placed[id(row)] = depth, row
-                stack += [(child, depth + 1) for child in reversed(children.get(row.id, ()))]
+                if row.id in children:
+                    stack += [(child, depth + 1) for child in reversed(children[row.id])]
         return list(placed.values())
 
 

@@ -7,15 +7,15 @@ Long output is therefore laid out here, and Rich only colours it.
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells
 
 from backtrail.terminal.text import Line
 
 GAP = 2
-_ONE_CELL = "\x00-\x7f·…→\u2500-\u259f"
-_NARROW = re.compile(f"[{_ONE_CELL}]+")
-_NARROW_OR_HAN = re.compile(f"[{_ONE_CELL}\u4e00-\u9fff，。、：；！？（）]+")
+_TEXT = itemgetter(0)
+_UNUSUAL = re.compile("[^\x00-\x7f\u4e00-\u9fff，。、：；！？（）]")
 
 # A line may break between two wide characters, but not before the punctuation that closes them.
 _WIDE = "\u2e80-\ua4cf\uf900-\ufaff\uff00-\uff60"
@@ -28,9 +28,15 @@ def _cells(text: str) -> int:
 
 @lru_cache(maxsize=1024)
 def _wide_cells(text: str) -> int:
-    """Rich measures a character at a time, so it is left only those whose width is not plain."""
-    wide, other = _NARROW.sub("", text), _NARROW_OR_HAN.sub("", text)
-    return len(text) + len(wide) - 2 * len(other) + (cell_len(other) if other else 0)
+    """Rich measures a character at a time, so it is left only those whose width is not plain.
+
+    Of the rest, ASCII takes one byte and one cell, and Chinese three bytes and two cells.
+    """
+    unusual = "".join(_UNUSUAL.findall(text))
+    size = (
+        len(text) - len(unusual) + len(text.encode(errors="replace")) - len(unusual.encode(errors="replace"))
+    )
+    return size // 2 + cell_len(unusual)
 
 
 def width_of(line: Line) -> int:
@@ -71,7 +77,12 @@ def fit(line: Line, width: int, *, right: bool = False) -> Line:
 
 def joined(parts: Iterable[Line], separator: str = " · ") -> Line:
     """The parts that are not empty, with `separator` between them."""
-    return [piece for part in parts if part for piece in ((separator, "muted"), *part)][1:]
+    line: Line = []
+    for part in parts:
+        if line and part:
+            line.append((separator, "muted"))
+        line += part
+    return line
 
 
 def wrap(line: Line, width: int) -> Iterator[Line]:
@@ -132,4 +143,4 @@ def paragraphs(*blocks: Iterable[Line]) -> Iterator[Line]:
 
 def plain(line: Line) -> str:
     """Without its styles, and with no space at its end."""
-    return "".join([text for text, _ in line]).rstrip(" ")
+    return "".join(map(_TEXT, line)).rstrip(" ")

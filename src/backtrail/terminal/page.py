@@ -17,14 +17,7 @@ _STAND_IN_NOTE = "\n‹…› marks a stand-in for a value that was redacted."
 
 def print_page(draw: Callable[[int], Iterable[Line]]) -> None:
     """Print the lines that `draw` makes for the terminal's width."""
-    styles: set[str] = set()
-
-    def noting_styles(line: Line) -> Line:
-        styles.update([style for _, style in line])
-        return line
-
-    print_lines(map(noting_styles, draw(page_width())))
-    if "stand_in" in styles:
+    if "stand_in" in print_lines(draw(page_width())):
         from backtrail.terminal.console import stderr_console
 
         stderr_console().print(_STAND_IN_NOTE, style="muted")
@@ -40,11 +33,13 @@ def page_width() -> int:
     return _DEFAULT_WIDTH
 
 
-def print_lines(lines: Iterable[Line]) -> None:
-    """Print as the lines are made, so that a reader such as `head` need not wait for the last."""
-    write, remaining = _writer(), iter(lines)
+def print_lines(lines: Iterable[Line]) -> set[str]:
+    """Print as the lines are made, so that a reader such as `head` need not wait. Gives their styles."""
+    write, remaining, styles = _writer(), iter(lines), set[str]()
     while batch := list(islice(remaining, _LINES_PER_WRITE)):
         write(batch)
+        styles |= {style for line in batch for _, style in line}
+    return styles
 
 
 def _writer() -> Callable[[list[Line]], None]:

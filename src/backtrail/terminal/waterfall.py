@@ -38,6 +38,7 @@ class Waterfall:
         # In a narrow terminal the words matter more than the bars.
         spare = width - self._number_width - self._label_width - _TIME_WIDTH - 4 * GAP - 18
         self._bar_width = min(spare, width // 4) if self._to_ms > self._from_ms and spare >= 14 else 0
+        self._room = width - width_of(self._columns("", [], [], []))
 
     def lines(self) -> Iterator[Line]:
         if self._rows:
@@ -72,8 +73,7 @@ class Waterfall:
         time = formatting.duration(row.duration_ms) if row.duration_ms is not None else "?"
         label = [(guide, "muted"), *_name(row.label, style)]
         line = self._columns(str(row.step) if is_step else "", label, self._bar(row), [(time, "")])
-        room = self._width - width_of(line)
-        facts = facts_of(self._run, row)
+        room, facts = self._room, facts_of(self._run, row)
         below: list[Line] = []
         while (used := width_of(beside := joined(facts))) > room and facts:
             below.insert(0, facts.pop())

@@ -1,6 +1,7 @@
 import click
 
 from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
+from backtrail.cli.reading import each_run
 from backtrail.model.run import Run
 from backtrail.settings import Settings
 
@@ -15,9 +16,7 @@ def command(ref: str, steps: tuple[int, int] | None, as_json: bool) -> None:
     RUN is an id prefix, last (the default), last~1, or a file.
     """
     workspace = open_workspace()
-    for index, run in enumerate(workspace.load_all(ref)):
-        if index and not as_json:
-            click.echo("\n")
+    for run in each_run(workspace, ref, as_json=as_json):
         if steps:
             _print_diff(run, *steps, as_json=as_json)
         else:

@@ -8,6 +8,7 @@ import click
 
 from backtrail.analysis import views
 from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
+from backtrail.cli.reading import each_run
 from backtrail.model.numbering import numbered_step
 from backtrail.model.run import Run
 
@@ -39,9 +40,7 @@ def command(ref: str, step: int | None, transcript: bool, events: bool, follow: 
         raise click.UsageError("--follow shows a whole run, so it does not go with --step.")
     view: View = step if step is not None else "transcript" if transcript else "events" if events else "run"
     workspace = open_workspace()
-    for index, run in enumerate(workspace.load_all(ref)):
-        if index and not as_json:
-            click.echo("\n")
+    for run in each_run(workspace, ref, as_json=as_json):
         if follow and run.status == "running" and not os.path.isfile(ref):
             (_follow_json if as_json else _follow)(_snapshots(workspace, run), view)
         elif as_json:

@@ -4,6 +4,7 @@ import click
 
 from backtrail.analysis.diagnosis.language import preferred_language, speaking
 from backtrail.cli.common import json_option, open_workspace, print_json, run_argument
+from backtrail.cli.reading import each_run
 from backtrail.model.findings import Diagnosis
 from backtrail.model.run import Run
 
@@ -32,9 +33,7 @@ def command(ref: str, judge: str | None, as_json: bool) -> None:
         from backtrail.terminal.progress import waiting
 
         client = ChatClient(judge, workspace.settings)
-    for index, run in enumerate(workspace.load_all(ref)):
-        if index and not as_json:
-            click.echo("\n")
+    for run in each_run(workspace, ref, as_json=as_json):
         diagnosis = workspace.diagnose(run, language)
         opinion = None
         try:
