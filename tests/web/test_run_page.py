@@ -183,7 +183,14 @@ def test_a_copied_command_is_quoted_for_the_shell(visit):
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     words = ["backtrail", "fork", HOSTILE, "--at", "3", "--result", '"it\'s $(date) `date`"']
     assert page.evaluate("navigator.clipboard.readText()") == shlex.join(words)
-    expect(page.locator(".command code").last).to_have_text(f"backtrail pin {HOSTILE}")
+    expect(page.locator(".command code:visible")).to_have_text(
+        [shlex.join(words), f"backtrail pin {HOSTILE}"]
+    )
+
+    page = visit(f"/runs/{HOSTILE}?step=3", user_agent="Mozilla/5.0 (Windows NT 10.0; Win64; x64)")
+    fork = rf'''fork {HOSTILE} --at 3 --result """it's \u0024(date) \u0060date\u0060"""'''
+    lines = [shlex.join(words), f"backtrail --% {fork}", f"backtrail {fork}", f"backtrail pin {HOSTILE}"]
+    expect(page.locator(".command code:visible")).to_have_text(lines)
 
 
 def test_a_requested_call_with_no_visible_result_is_not_called_cancelled(visit, folder):

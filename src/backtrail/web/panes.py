@@ -1,6 +1,5 @@
 """What is shown beside the waterfall: a step, a span, a note, a message or the run as a whole."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,17 +8,15 @@ from typing import Literal, NamedTuple
 from backtrail.analysis.diagnosis.evidence import Quotes
 from backtrail.analysis.waterfall import Row
 from backtrail.errors import BacktrailError
-from backtrail.jsontext import dumps
 from backtrail.model.events import Event
 from backtrail.model.findings import Finding, Suspect
 from backtrail.model.messages import History, Message, Prompt
 from backtrail.model.numbering import numbered_step
-from backtrail.model.run import Run, Span, Step
+from backtrail.model.run import Span, Step
 from backtrail.web.opened import RUN_ROW, OpenedRun
 
 _QUOTED_MESSAGES = 3
 _SEARCHED_MESSAGES = 500
-_LONGEST_TYPED_RESULT = 160
 
 
 class Shown(NamedTuple):
@@ -127,16 +124,6 @@ def whole_number(query: Mapping[str, str], name: str, default: int = 0) -> int:
     if not (text.isdecimal() and len(text) < 10):
         raise BacktrailError(f"{name} must be a whole number, and {text!r} is not.")
     return int(text)
-
-
-def commands(run: Run, step: Step) -> list[str]:
-    """To be copied into a shell. A short result is spelled out, ready to be changed."""
-    fork = ["backtrail", "fork", run.id, "--at", str(step.number)]
-    if step.kind == "tool" and step.status == "ok":
-        result = dumps(step.output).decode()
-        if len(result) <= _LONGEST_TYPED_RESULT and result.isprintable():
-            fork += ["--result", result]
-    return [shlex.join(fork), shlex.join(["backtrail", "pin", run.id])]
 
 
 def _step_pane(opened: OpenedRun, number: int) -> Pane:

@@ -1,7 +1,6 @@
 """Jinja, set up once for each language and for the exported file."""
 
 import re
-import shlex
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, cast
@@ -15,6 +14,7 @@ from backtrail.jsontext import as_text, dumps
 from backtrail.model import formatting
 from backtrail.model.run import total
 from backtrail.web import assets, charts, experiments, links, markup, panes
+from backtrail.web.commands import fork_commands
 from backtrail.web.languages import LANGUAGES, Words
 from backtrail.web.opened import CHUNK
 
@@ -96,8 +96,7 @@ def environment(language: str, exported: bool) -> Environment:
         "asset": assets.asset,
         "charts": charts,
         "change_of": experiments.change_of,
-        "commands": panes.commands,
-        "shell": lambda *words: shlex.join(words),
+        "fork_commands": fork_commands,
         "remembered": partial(_remembered, LRUCache(_REMEMBERED_PARTS)),
         "Quotes": Quotes,
         "NO_QUOTES": Quotes(),

@@ -42,6 +42,8 @@ document.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });
 
+document.documentElement.classList.toggle("on-windows", navigator.userAgent.includes("Windows"));
+
 on("click", "[data-copy]", async (button) => {
   const code = button.previousElementSibling;
   // A page served over plain HTTP from another machine has no clipboard API.
