@@ -28,10 +28,11 @@ PRETTY = json.dumps(CHAT, indent=2, ensure_ascii=False)
         f"\n\n{LINE}\r\n \r\n".encode(),
         f"[\n{LINE}\n]".encode(),
         "\n".join(map(json.dumps, CHAT)).encode(),
+        "\r".join(map(json.dumps, CHAT)).encode(),
         gzip.compress(PRETTY.encode()),
         json.dumps({"messages": CHAT, "reward": float("nan")}).encode(),
     ],
-    ids=["line", "bom", "crlf", "blank lines", "list", "a message a line", "gzip", "nan"],
+    ids=["line", "bom", "crlf", "blank lines", "list", "a message a line", "cr", "gzip", "nan"],
 )
 def test_every_way_of_saving_gives_the_same_run(read, problems, data):
     [run] = read(data)
@@ -112,6 +113,8 @@ def test_a_gzip_that_is_cut_short_keeps_its_first_runs(read, problems):
         (b"[]", "holds no run"),
         (b'{"a": 1}', "no format that Backtrail reads"),
         (PRETTY.replace('"assistant",', '"assistant"').encode(), "line 8: JSON is malformed"),
+        (PRETTY.replace('"assistant",', '"assistant"').replace("\n", "\r").encode(), "line 8: JSON"),
+        (json.dumps([json.loads(HEADER_LINE)], indent=2).encode(), "must stay one event a line"),
         (b"[" * 1_000_000, "nested more than 350"),
         (b"\n\x05\x12\xff\xff", "not OTLP protobuf"),
         (HEADER_LINE.replace(b"1", b"9"), "format version 9"),

@@ -98,6 +98,8 @@ def _batches(source: Source, intake: Intake) -> Iterator[Batch]:
         for record in source.protobuf_messages():
             yield from _read(read, record, intake, whole=False)
     elif any(recordings.is_header(line) for _, line in islice(source.lines(), _LINES_BEFORE_HEADER)):
+        if next(source.lines())[1].strip() in (b"[", b"{"):
+            raise BacktrailError("it is an export that was reformatted. It must stay one event a line")
         yield from (Batch(events, False, True) for events in recordings.read(source.lines(), intake))
     else:
         for record, keys in _documents(source.records(intake.report), _LIST_DEPTH):

@@ -48,10 +48,7 @@ class Source:
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Each line that is not blank, with its number."""
-        self._file.seek(0)
-        for number, line in enumerate(iter(lambda: self._file.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
-            if len(line) > MAX_DOCUMENT_BYTES:
-                raise TooLargeError(_TOO_LARGE)
+        for number, line in enumerate(self._every_line(), 1):
             # Files that were joined with `cat` can have a byte order mark on any line.
             if (line := line.removeprefix(_BOM)) and not line.isspace():
                 yield number, line
@@ -89,6 +86,13 @@ class Source:
                 raise TooLargeError(_TOO_LARGE)
             yield Record(f"message {number}", Raw(self._file.read(size)))
 
+    def _every_line(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        while line := self._file.readline(MAX_DOCUMENT_BYTES + 1):
+            if len(line) > MAX_DOCUMENT_BYTES:
+                raise TooLargeError(_TOO_LARGE)
+            yield from io.BytesIO(_with_line_feeds(line)) if b"\r" in line else (line,)
+
     def _document(self) -> Raw | None:
         """The whole file as one value, or `None` if it is JSON Lines that starts with a bad line."""
         self._file.seek(0)
@@ -99,7 +103,7 @@ class Source:
                 return None
             if not (offset := re.search(r"\(byte (\d+)\)", str(error))):
                 raise BacktrailError(str(error)) from None
-            line = data.count(b"\n", 0, int(offset[1])) + 1
+            line = _with_line_feeds(data[: int(offset[1])]).count(b"\n") + 1
             raise BacktrailError(f"line {line}: {error}") from None
 
     def _has_whole_line(self) -> bool:
@@ -125,6 +129,10 @@ def _json(data: bytes) -> Raw:
             with suppress(ValueError):
                 return checked_json(json.dumps(json.loads(data, parse_constant=str)).encode())
         raise
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _is_protobuf(head: bytes) -> bool:
