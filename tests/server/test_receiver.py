@@ -13,6 +13,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client.parser import text_string_to_metric_families
 
+from backtrail.model.events import encode_events
 from backtrail.server import bodies
 from backtrail.server.access import Access
 from backtrail.server.app import create_app
@@ -49,6 +50,13 @@ def test_log_events_are_received_and_redacted(hub):
     hub.client.post("/v1/logs", content=protobuf(record), headers=PROTOBUF).raise_for_status()
     hub.client.post("/v1/traces", json=traces(span(1, None, {"gen_ai.operation.name": "chat"})))
     assert hub.project.load(TRACE).steps[0].prompt.messages[0].text.startswith("redacted-secret")
+
+
+def test_a_user_is_found_by_a_phone_number_that_is_not_stored(hub):
+    trace = "ab" * 16
+    hub.client.post("/v1/traces", json=traces(span(1, None, {"user.id": "13812345678"}, trace=trace)))
+    assert hub.project.cli("ls", "--user", "13812345678", "--json").stdout.count(f'"id":"{trace}"') == 1
+    assert b"13812345678" not in encode_events(hub.project.load(trace).events)
 
 
 def test_a_bad_span_is_a_partial_success(hub):

@@ -19,6 +19,7 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 LAST_SECOND = 2**34
 """In the year 2514, safely before the last time that OTLP can spell."""
 
+_LABELLED = ("run.start", "run.update", "span.start")
 _is_hex = re.compile(r"[0-9a-f]{1,32}").fullmatch
 _split = msgspec.json.Decoder(list[tuple[dict[str, Any], Raw]]).decode
 
@@ -69,11 +70,16 @@ class Intake:
 
     def redact(self, value: Any) -> Any:
         """All of one run, or something that belongs to none."""
+        if isinstance(value, dict):
+            value = value | self._content.identities(value)
         return loads(self._content.for_run().redactor.json(dumps(value)))
 
     def admit(self, events: list[Event], *, redacted: bool = False) -> list[Event]:
         """Make some of one run's events fit to keep, in place."""
         if not redacted:
+            for event in events:
+                if event.type in _LABELLED:
+                    event.attrs |= self._content.identities(event.attrs)
             # One pass for them all. Ids and times stay out of it: they can look like card numbers.
             data = dumps([(event.attrs, event.body) for event in events])
             if (clean := self._content.for_run().redactor.json(data)) != data:

@@ -19,6 +19,7 @@ from backtrail.model.messages import Role
 from backtrail.providers.parts import merged
 
 _SPAN_EVENTS = CallEvents("span.start", "span.end", "span.error")
+_RUN_LABEL_KEYS = [key for keys in names.RUN_LABELS.values() for key in keys]
 _ERROR_STATUSES = ("timeout", "cancelled")
 
 
@@ -133,6 +134,8 @@ class _Translator:
         return labels, self._run.request(call.params, messages, tools), call.reply
 
     def _take_run_labels(self, attributes: Attributes) -> None:
+        if attributes.keys().isdisjoint(_RUN_LABEL_KEYS):
+            return
         for label, keys in names.RUN_LABELS.items():
             if not (value := take(attributes, keys)):
                 continue
