@@ -36,6 +36,7 @@ FIRST_SLOT = 17_900_000
 AGENTS = ("support", "planner", "research")
 MODELS = ("gpt-4o-mini", "gpt-4o", "deepseek-chat")
 TOOLS = ("search", "orders.get", "refund", "weather", "map.route", "calendar", "crm.update", "calculate")
+PHRASE = '"order 退款 order order 退款 退款 order"'
 
 _draw = random.Random(1)
 _WORDS = ["order", "退款", *("".join(_draw.choices("abcdefghiklmnoprtuvw", k=6)) for _ in range(20_000))]
@@ -114,7 +115,7 @@ def copy_of(template: tuple[bytes, Entry], number: int, utc_offset_s: int) -> En
     at = entry.row["time"] + slots * 100
     row = entry.row | {"id": run_id, "time": at, "started_at": at, "day": int((at + utc_offset_s) // DAY_S)}
     segment = from_journal(Segment(run_id, "main", 0, len(lines), lines))
-    return replace(entry, row=row, words=entry.words | words_of([order]), segments=[segment])
+    return replace(entry, row=row, words=entry.words | words_of([order]).hashes, segments=[segment])
 
 
 def grow(workspace: Workspace, runs: int) -> None:
@@ -153,6 +154,18 @@ def measure(settings: Settings, label: str, runs: int) -> None:
                 300,
                 ["search", "退款"],
                 lambda: workspace.search("退款", RunQuery(limit=20)),
+            ),
+            (
+                "search, rare phrase of common words",
+                300,
+                ["search", PHRASE],
+                lambda: workspace.search(PHRASE, RunQuery(limit=20)),
+            ),
+            (
+                "stats --tag",
+                1000,
+                ["stats", "--tag", "prod"],
+                lambda: workspace.stats(replace(everything, tags=["prod"]), ["tool", "model"]),
             ),
             ("stats", 1000, ["stats"], lambda: workspace.stats(everything, ["tool", "model"])),
             (

@@ -42,7 +42,8 @@ def main() -> None:
         time.sleep(CHECK_EVERY_S)
         if not _others_record(settings):
             _work(settings, log, ["the last round"])
-            return
+            if not _is_held_back(settings):
+                return
 
 
 def _wait_for_turn(settings: Settings) -> TextIO | None:
@@ -63,7 +64,7 @@ def _wait_for_turn(settings: Settings) -> TextIO | None:
 def _rounds(settings: Settings, program_ended: threading.Event) -> Iterator[None]:
     while not program_ended.wait(_ROUND_S):
         yield
-    while _others_record(settings):
+    while _others_record(settings) or _is_held_back(settings):
         yield
         time.sleep(_ROUND_S)
 
@@ -125,6 +126,17 @@ def _chores(workspace: "Workspace", log: _Log) -> Iterator[Chore]:
         yield Shipper(workspace, log.warn).keep_up
     else:
         yield workspace.upkeep
+
+
+def _is_held_back(settings: Settings) -> bool:
+    """Whether a shared store has yet to let the folder's last runs be forwarded."""
+    if settings.forward and settings.store:
+        from backtrail.forward import Forwarder
+        from backtrail.workspace import Workspace
+
+        with suppress(BacktrailError, OSError), Workspace(settings) as workspace:
+            return Forwarder(workspace).is_held_back()
+    return False
 
 
 def _others_record(settings: Settings) -> bool:

@@ -32,6 +32,9 @@ def front(engine, clickhouse_url, monkeypatch):
     from tests.store.http_front import Front
 
     monkeypatch.setattr("backtrail.store.clickhouse._SETTLE_S", 0)
+    # However slowly a test runs, nobody falls silent unless it says so.
+    for name in ("_SILENT_AFTER_S", "_HELD_BACK_S", "_SLOW_INSERT_S"):
+        monkeypatch.setattr(f"backtrail.store.clickhouse.{name}", 3600)
     front = Front(os.path.realpath(clickhouse_url.removeprefix("chdb://")))
     yield front
     front.stop()

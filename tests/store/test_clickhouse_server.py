@@ -1,11 +1,21 @@
 """`clickhouse://`: the real HTTP client, and several processes on one database."""
 
+import io
+import os
+import threading
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from backtrail import upkeep
 from backtrail.forward import Forwarder
+from backtrail.forward.cursor import Cursor
 from backtrail.forward.sender import Sender
+from backtrail.jsontext import dumps
 from backtrail.settings import Settings
 from backtrail.store.base import StoreUnavailableError
+from backtrail.store.folding import list_journals
 from backtrail.workspace import Workspace, erasure
 from tests.store.runs import Script, add, listed
 
@@ -59,21 +69,65 @@ def test_servers_divide_the_indexing_and_take_over_from_one_that_is_gone(servers
     assert first.share(run_ids) == run_ids
 
 
-def test_only_one_server_forwards_to_a_destination(front, tmp_path, monkeypatch):
-    sent = []
-    monkeypatch.setattr(Sender, "deliver", lambda _, spans: sent.append(list(spans)))
-    # As if each had read the cursor before the other moved it.
-    monkeypatch.setattr("backtrail.forward.cursor.Cursor.move_past", lambda *_: 1 / 0)
-    settings = [Settings(home=str(tmp_path / n), store=front.url, forward=(front.address,)) for n in "ab"]
-    with Workspace(settings[0]) as first, Workspace(settings[1]) as second:
-        forwarders = [Forwarder(first), Forwarder(second)]
-        assert all(forwarder.run_once() for forwarder in forwarders)
-        add(first, Script().llm().end())
+@pytest.fixture
+def sent(monkeypatch):
+    """The names of the spans that are forwarded."""
+    names = []
+    monkeypatch.setattr(Sender, "deliver", lambda _, spans: names.extend(span.name for span in spans))
+    return names
 
-        for forwarder in forwarders:
-            forwarder.run_once()
 
-    assert len(sent) == 1
+def test_jobs_that_come_and_go_never_take_forwarding_from_a_server(front, tmp_path, sent, monkeypatch):
+    def forward_from(folder):
+        (tmp_path / folder / "machine" / f"machine-{folder}").mkdir(parents=True, exist_ok=True)
+        with Workspace(Settings(home=str(tmp_path / folder), store=front.url, forward=(front.address,))) as w:
+            Script(folder).end().write_journal(tmp_path / folder)
+            assert Forwarder(w).run_once()
+
+    for folder in ("server", "a", "b", "c"):
+        forward_from(folder)
+    assert sent == ["server"]
+
+    forward_from("server")
+    monkeypatch.setattr("backtrail.store.clickhouse._SILENT_AFTER_S", 0)
+    forward_from("heir")
+
+    assert sent == ["server", "a", "b", "c", "server", "heir"]
+
+
+def test_a_helper_stays_until_its_last_run_has_settled_and_gone(front, project, sent, monkeypatch):
+    settings = Settings(home=str(project.home), store=front.url, forward=(front.address,))
+    Script("job").end().write_journal(project.home)
+    monkeypatch.setattr("backtrail.store.clickhouse._SETTLE_S", 3600)
+
+    def pause(_):
+        if not list_journals(project.home):
+            monkeypatch.setattr("backtrail.store.clickhouse._SETTLE_S", 0)
+
+    monkeypatch.setattr(upkeep, "os", SimpleNamespace(write=os.write, getpid=os.getpid))
+    monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pause))
+    monkeypatch.setattr(upkeep, "_watch_lifeline", threading.Event.set)
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(dumps(settings))))
+    upkeep.main()
+
+    assert sent == ["job"]
+
+
+def test_a_cursor_does_not_pass_over_a_slow_insert(front, servers, monkeypatch):
+    workspace, _ = servers
+    cursor, insert = Cursor(workspace.store, "otlp"), workspace.store._db.insert
+
+    def overtaken(table, *rows):
+        insert(table, *rows)
+        if table == "hot_segments":
+            cursor.move_past(cursor.waiting()[-1])
+
+    monkeypatch.setattr("backtrail.store.clickhouse._SLOW_INSERT_S", -1)
+    monkeypatch.setattr(workspace.store._db, "insert", overtaken)
+    (run_id,) = add(workspace, run := Script().llm().end())
+
+    assert [segment.run_id for segment in cursor.waiting()] == [run_id]
+    assert workspace.events(run_id) == run.events
 
 
 def test_two_deletions_at_once_both_happen(front, servers):

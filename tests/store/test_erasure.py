@@ -93,7 +93,10 @@ def test_not_even_the_hash_of_a_word_stays_in_the_index(open_workspace):
 
     erase(workspace, run.id)
 
-    for word in (*words_of([SECRET, "firstalias", "lastalias"]), word_for(Label("user_id", "firstalias"))):
+    for word in (
+        *words_of([SECRET, "firstalias", "lastalias"]).hashes,
+        word_for(Label("user_id", "firstalias")),
+    ):
         assert workspace.store.rows("SELECT rowid FROM words(?)", [f"{word:x}"]) == []
         assert holders(workspace.settings.home_path, f"{word:x}"[2:]) == []
 
@@ -169,6 +172,29 @@ def test_writers_go_on_while_an_erasure_waits_for_a_reader(open_workspace, proje
     assert (len(listed(workspace)), holders(project.home, SECRET)) == (5, [])
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_server_receives_while_the_file_is_rewritten(open_workspace, project, monkeypatch, is_killed):
+    monkeypatch.setattr("backtrail.store.sqlite.database._BUSY_TIMEOUT_S", 0)
+    workspace, server = open_workspace(), open_workspace()
+    gone, new = Script(SECRET).end(), Script().llm("newcomer").end()
+    add(workspace, gone)
+
+    def rewrite():
+        with workspace.store._db.write():
+            for events in (new.events[:2], new.events, gone.events):
+                server.receive(events)
+        if is_killed:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(workspace.store._db, "rebuild", rewrite)
+        erase(workspace, gone.id)
+
+    assert (listed(server), server.events(new.id)) == ([new.id], new.events)
+    erase(workspace, new.id)
+    assert holders(project.home, SECRET) == holders(project.home, "newcomer") == []
+
+
 def test_nothing_is_removed_if_a_name_is_unknown_or_ambiguous_or_a_run_is_live(workspace, project):
     ids = add(workspace, Script(id="abc1" * 4).end(), Script(session_id="abc").end())
     live = Script()
@@ -212,14 +238,17 @@ def test_the_command_lists_asks_and_maps_a_typed_address(project):
 def test_a_store_of_the_first_format_finds_its_runs_and_keeps_erased_ones_out(reopen, store_url, project):
     kept, gone = Script(tags=["t"]).llm("please retry").end(), Script().end()
     with reopen() as old, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("backtrail.store.words._stemmed", lambda words: words)
+        patch.setattr("backtrail.store.words._hash", len)
+        patch.setattr("backtrail.store.words._part_hashes", lambda _: ())
         add(old, kept)
         old.sync()
         marks = " ".join(xxh3_64_hexdigest(run_id.encode()) for run_id in ("other", gone.id))
         old.store.set_states({"erased 1799074595541946275": marks, "unscrubbed": "1", "format": "1"})
     if not store_url:
         with closing(sqlite3.connect(project.home / "store.db")) as connection:
-            connection.executescript("ALTER TABLE run_rows DROP COLUMN models; PRAGMA user_version = 2")
+            connection.executescript(
+                "ALTER TABLE run_rows DROP COLUMN models; DROP TABLE wordings; PRAGMA user_version = 2"
+            )
     workspace = reopen()
     workspace.receive(gone.events)
     assert found(workspace, "retry", tags=["t"]) == listed(workspace) == [kept.id]

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from backtrail.errors import BacktrailError
 from tests.store.runs import EVERYTHING, Script, add, found
@@ -32,6 +33,9 @@ def test_what_is_found_and_what_is_not(workspace):
         "fund": [],
         "refund policies": [near, english],
         "退款，订单号": [chinese],
+        "订单号是ord20270104": [chinese],
+        '"timeout error the upstream"': [failing],
+        "refund & policy": [near, english],
     }
 
     for text, runs in cases.items():
@@ -53,11 +57,33 @@ def test_a_snippet_names_its_step_and_marks_the_match(workspace):
     assert len(snippet.text) < 130
 
 
-def test_a_page_is_filled_past_runs_that_only_seem_to_match(workspace):
+def test_a_page_is_filled_past_runs_that_only_seem_to_match(workspace, monkeypatch):
+    monkeypatch.setattr("backtrail.store.words._hash", len)
+    monkeypatch.setattr("backtrail.store.words._part_hashes", lambda _: ())
     wanted = add(workspace, *(Script().llm("red apple").end() for _ in range(2)))
-    add(workspace, *(Script().llm("apple, not red").end() for _ in range(7)))
+    add(workspace, *(Script().llm("big melon").end() for _ in range(7)))
 
     assert found(workspace, '"red apple"', limit=2) == wanted[::-1]
+
+
+@pytest.mark.parametrize(("phrase", "apart"), [("red apple", "apple, not red"), ("5月4日", "4月5日")])
+def test_a_run_that_has_the_words_apart_is_not_opened(workspace, monkeypatch, phrase, apart):
+    first, last = phrase[:3], phrase[3:]
+    scripts = [Script().llm(phrase), Script().llm(apart), Script().llm(first, last)]
+    wanted, *_ = add(workspace, *(script.end() for script in scripts))
+    workspace.sync()
+    opened, read = [], workspace.store.read
+    monkeypatch.setattr(workspace.store, "read", lambda run_ids: opened.extend(run_ids) or read(run_ids))
+
+    assert found(workspace, f'"{phrase}"') == opened == [wanted]
+
+
+def test_a_run_that_was_indexed_without_its_wording_is_still_found(workspace):
+    (run_id,) = add(workspace, Script().llm("red apple").end())
+    (entry,) = workspace.indexer.entries([run_id])
+    workspace.store.index([replace(entry, wording="" if workspace.settings.store else None)])
+
+    assert found(workspace, '"red apple"') == [run_id]
 
 
 def test_text_that_arrives_later_is_found_with_the_earlier(workspace):

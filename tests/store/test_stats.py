@@ -137,7 +137,7 @@ def test_served_steps_add_nothing_to_what_was_spent(reopen):
 def test_daily_tallies_agree_with_the_rows_as_runs_change(workspace, monkeypatch):
     draw = random.Random(3)
     runs = [
-        Script(draw.choice("ab"), days_ago=draw.uniform(0, 4), tags=[draw.choice("xy")])
+        Script(draw.choice("ab"), days_ago=draw.uniform(0, 4), tags=[draw.choice("xxy")])
         .llm(ms=draw.uniform(10, 3000), tokens=(draw.randrange(9000), 5), system=draw.choice("pq"))
         .tool(errors=["Timeout"] * draw.randrange(2))
         .end(draw.choice(["ok", "failed"]))
@@ -152,6 +152,8 @@ def test_daily_tallies_agree_with_the_rows_as_runs_change(workspace, monkeypatch
         {},
         {"name": "a", "since": now - 2.6 * DAY_S, "until": now - 0.3 * DAY_S},
         {"since": now - 9000},
+        # On SQLite, the commoner of these is worked out from the other.
+        *({"tags": [tag], "since": now - 3.5 * DAY_S} for tag in "xy" if not workspace.settings.store),
     ]
 
     for window in windows:

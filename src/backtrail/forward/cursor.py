@@ -18,6 +18,10 @@ class Cursor:
         """The next segments to send, oldest first."""
         return self._store.stored_after(self._position(), limit, _BATCH_BYTES)
 
+    def is_held_back(self, member: str) -> bool:
+        """Whether the store keeps some of a data folder's segments from being sent just yet."""
+        return self._store.holds_back(member, self._position())
+
     def move_past(self, sent: Stored) -> None:
         if sent.seq > self._position():
             self._store.set_state(self._key, str(sent.seq))

@@ -32,6 +32,10 @@ class Forwarder:
         """Send what is new, and say whether all of it went. A destination that failed is left to rest."""
         return all([feed.catch_up() for feed in self._feeds])  # noqa: C419
 
+    def is_held_back(self) -> bool:
+        """Whether runs of this data folder must still wait their turn. If it left, nobody might send them."""
+        return any(feed.is_held_back() for feed in self._feeds)
+
 
 class _Feed:
     def __init__(self, workspace: "Workspace", destination: Destination) -> None:
@@ -50,6 +54,9 @@ class _Feed:
             return False
         self._failures = 0
         return True
+
+    def is_held_back(self) -> bool:
+        return Cursor(self._workspace.store, self._destination.cursor).is_held_back(self._workspace.member)
 
     def _send_changes(self) -> None:
         workspace, destination = self._workspace, self._destination
@@ -70,7 +77,7 @@ class _Feed:
 
     def _is_mine(self) -> bool:
         """Of several servers on one store, only one sends to a destination."""
-        return bool(self._workspace.share([self._destination.cursor], job=self._destination.cursor))
+        return self._workspace.store.leads(self._workspace.member, self._destination.cursor)
 
     def _spans(self, segments: list[Stored]) -> Iterator["ForeignSpan"]:
         from backtrail.formats.intake import MALFORMED

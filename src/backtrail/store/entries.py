@@ -91,6 +91,7 @@ class Entry(msgspec.Struct):
     """By name in `CHILDREN`."""
     words: set[int]
     """Of its text and its labels."""
+    wording: bytes
     segments: Sequence[Stored]
     """Those that it was derived from, without their lines."""
 
@@ -132,9 +133,10 @@ def entry_of(
         "scores": list(_score_rows(run)),
         "labels": labels,
     }
-    words = words_in(run)
+    words, wording = words_in(run)
     words.update(map(word_for, (*labels, *hints_of(summary))))
-    return Entry(row, children, words, [msgspec.structs.replace(s, lines=b"", keys=b"") for s in segments])
+    outline = [msgspec.structs.replace(segment, lines=b"", keys=b"") for segment in segments]
+    return Entry(row, children, words, wording, outline)
 
 
 def time_of(run: Run, segments: Sequence[Stored]) -> float:

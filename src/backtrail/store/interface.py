@@ -16,8 +16,6 @@ VIEWS = ("runs", "steps", "findings", "scores", "labels")
 ONLY_SELECT = "Only a single SELECT over the store's own tables can be run."
 VIEWS_HINT = "`backtrail sql` with no query lists the views and their columns."
 
-AnyWords = Sequence[Collection[int]]
-"""Sets of the hashes of words. A run matches if it has all the words of any one set."""
 WordsOf = Callable[[Collection[str]], dict[str, set[int]]]
 """Gives the hashes of the words in each of some stored runs."""
 
@@ -46,6 +44,18 @@ class Label(NamedTuple):
 
     kind: str
     value: str
+
+
+class Wanted(NamedTuple):
+    """Words that a run must all have, in the terms of `store.words`."""
+
+    hashes: Collection[int]
+    phrases: Sequence[bytes] = ()
+    """The wording of each group that must stand together."""
+
+
+AnyWords = Sequence[Wanted]
+"""A run matches if it has any one of these."""
 
 
 class Table(NamedTuple):
@@ -122,9 +132,19 @@ class Store(ABC):
         """Days are cut at midnight where the store was made, so that all its readers agree on them."""
         return int(self.state("utc_offset_s") or 0)
 
-    def share(self, job: str, member: str, keys: Sequence[str]) -> list[str]:
-        """Those of `keys` that fall to one of the data folders that are now doing `job` on this store."""
+    # Among the data folders that use one store
+
+    def share(self, member: str, keys: Sequence[str]) -> list[str]:
+        """Those of `keys` that fall to one of the data folders that are now indexing."""
         return list(keys)
+
+    def leads(self, member: str, job: str) -> bool:
+        """Whether `job` is this data folder's. It stays with one for as long as that one goes on asking."""
+        return True
+
+    def holds_back(self, member: str, after_seq: int) -> bool:
+        """Whether a data folder has later segments so new that no leader may have had a chance at them."""
+        return False
 
     # Derived rows
 
@@ -170,6 +190,10 @@ class Store(ABC):
     @abstractmethod
     def tallied(self) -> tuple[Sql, Sql | None]:
         """A condition for the rows of `tallies` that are true now, and one for the runs that they omit."""
+
+    def complement(self, condition: Sql, within: Sql) -> Sql | None:
+        """The other runs `within` a wider condition, if they are fewer and a snapshot holds them still."""
+        return None
 
     @abstractmethod
     def query(self, sql: str) -> Table:

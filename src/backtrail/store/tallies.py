@@ -5,12 +5,14 @@ of both, which lets a store keep them day by day, and after the runs are gone.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from backtrail.analysis.stats_model import Figures, Tally
+from backtrail.model.run import REHEARSALS
 from backtrail.store.base import RunQuery
 from backtrail.store.interface import DAY_S, Sql, Store, all_of
 from backtrail.store.queries import NO_REHEARSAL, RUN_FIGURES, count, select, where, within_limit
@@ -22,6 +24,8 @@ _BUCKETS_PER_E = 50
 _ZERO_BUCKET = -9999
 # Sums are kept in whole small units, so that taking a run out again leaves exactly nothing.
 _UNITS = {"cost_usd": 1e9, "duration_ms": 1e3, "backoff_ms": 1e3}
+_Amounts = Counter[tuple[Any, ...]]
+"""By key, metric and bucket."""
 
 
 class Cell(NamedTuple):
@@ -129,29 +133,36 @@ def tally(store: Store, query: RunQuery, dimensions: Collection[str]) -> Tally:
     condition = within_limit(store, query)
     exact = count(store, condition, EXACT_UP_TO_RUNS + 1) <= EXACT_UP_TO_RUNS
     result = Tally(exact=exact, utc_offset_s=store.utc_offset_s())
-    days, edges = _whole_days(store, query, result.utc_offset_s)
-    pruned_runs = 0 if query.limit else _count_pruned(store, days)
-    scanned, kept = [condition], {}
     plain = RunQuery(name=query.name, since=query.since, until=query.until, limit=None)
-    if replace(query, tags=tuple(query.tags)) != plain:
+    days, edges = _whole_days(store, plain, result.utc_offset_s)
+    pruned_runs = 0 if query.limit else _count_pruned(store, days)
+    is_plain = replace(query, tags=tuple(query.tags)) == plain
+    if not is_plain:
         result.omitted_runs = pruned_runs
-    else:
-        if pruned_runs:
-            kept["history"], result.exact, result.pruned_runs = days, False, pruned_runs
-        if not exact:
-            current, others = store.tallied()
-            kept["tallies"] = all_of([days, current])
-            parts = [*edges, all_of([others, days, NO_REHEARSAL])] if others else edges
-            scanned = [part for part in parts if count(store, part, 1)]
+    elif pruned_runs:
+        result.exact, result.pruned_runs = False, pruned_runs
+    # If most runs match, it is quicker to start from the tallies of all, and take the rest away.
+    may_subtract = not (exact or is_plain or query.origin in REHEARSALS)
+    unwanted = store.complement(condition, where(store, plain)) if may_subtract else None
+    scanned, tallied = [(condition, 1)], None
+    if unwanted or (is_plain and not exact):
+        current, others = store.tallied()
+        tallied = all_of([days, current])
+        parts = [*edges, all_of([others, days, NO_REHEARSAL])] if others else edges
+        scanned = [(part, 1) for part in parts if count(store, part, 1)]
+        scanned += [(unwanted, -1)] if unwanted else []
     for dimension in dimensions:
         groups = result.groups[dimension] = {}
         measure = MEASURES.get(dimension) or MEASURES["all"]._replace(
             key=f"runs.{dimension}", spreads=_RUN_SPREADS
         )
-        for part in scanned:
-            _add(groups, (row[1:] for row in _scan(store, measure, "''", part, exact=exact)), exact=exact)
-        for table, wanted in kept.items():
-            _add(groups, _kept(store, table, dimension, measure, wanted), exact=False)
+        amounts = _kept(store, "tallies", dimension, measure, tallied) if tallied else Counter()
+        for part, sign in scanned:
+            for _, key, metric, bucket, amount in _scan(store, measure, "''", part, exact=exact):
+                amounts[key, metric, bucket] += sign * amount
+        _add(groups, amounts, exact=exact)
+        if result.pruned_runs:
+            _add(groups, _kept(store, "history", dimension, measure, days), exact=False)
     return result
 
 
@@ -205,18 +216,19 @@ def _scan(
         yield from select(store, counts, known, f"{group_by}, bucket", measure.child)
 
 
-def _kept(store: Store, table: str, dimension: str, measure: _Measure, days: Sql) -> list[tuple[Any, ...]]:
+def _kept(store: Store, table: str, dimension: str, measure: _Measure, days: Sql) -> _Amounts:
     key, stored_as = (dimension, "all") if dimension in _REGROUPED else ("key", dimension)
     unwanted = {f"{name}~" for name in MEASURES[stored_as].spreads if name not in measure.spreads}
     condition = all_of(
         [Sql("dimension = ?", [stored_as]), days, *(Sql("metric != ?", [m]) for m in unwanted)]
     )
     sql = f"SELECT {key}, metric, bucket, sum(amount) FROM {table} AS runs WHERE {condition.text}"
-    return store.rows(f"{sql} GROUP BY {key}, metric, bucket", condition.params)
+    rows = store.rows(f"{sql} GROUP BY {key}, metric, bucket", condition.params)
+    return Counter({row[:3]: row[3] for row in rows})
 
 
-def _add(groups: dict[str, Figures], cells: Iterable[tuple[Any, ...]], *, exact: bool) -> None:
-    for key, metric, bucket, amount in cells:
+def _add(groups: dict[str, Figures], amounts: _Amounts, *, exact: bool) -> None:
+    for (key, metric, bucket), amount in (+amounts).items():
         if (figures := groups.get(str(key))) is None:
             figures = groups[str(key)] = Figures()
         if metric.endswith("~"):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import pairwise
+from functools import cache, lru_cache
+from itertools import compress, count
+from operator import add
 from typing import Any, NamedTuple
 
 from xxhash import xxh32_intdigest
@@ -19,6 +20,11 @@ LETTER = f"[^\\W_{UNSPACED}]"
 _ENDING = "(?:ing|ed|es|(?<!s)s|e)"
 
 _MAX_DEPTH = 50
+_NEIGHBOURS = 2
+"""How far a phrase can reach beyond a compound that it takes apart."""
+_BREAK = ""
+"""Stands between two texts, since a phrase does not run from one into the next."""
+_ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
 _LABELS = ("name", "tags", "metadata", "session_id", "user_id")
 _SAME_LENGTH_FOLDS = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B)} | {ord("İ"): ord("i")}
 
@@ -29,7 +35,7 @@ class _Patterns(NamedTuple):
     ending: re.Pattern[str]
     last_y: re.Pattern[str]
     part: re.Pattern[str]
-    spaced: re.Pattern[str]
+    word: re.Pattern[str]
     unspaced: re.Pattern[str]
 
 
@@ -42,9 +48,16 @@ def _patterns() -> _Patterns:
         part=re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}"),
         ending=re.compile(rf"(?<=[a-z]{{3}}){_ENDING}(?= |$)"),
         last_y=re.compile(r"y(?<=[a-z][^aeiou ]y)(?= |$)"),
-        spaced=re.compile(f"{LETTER}+"),
+        word=re.compile(f"{LETTER}+|[{UNSPACED}]"),
         unspaced=re.compile(f"[{UNSPACED}]+"),
     )
+
+
+class Words(NamedTuple):
+    hashes: set[int]
+    """Of each word's stem and, in unspaced scripts, of each character and each adjacent pair."""
+    wording: bytes
+    """A byte of each word's hash, in order. A text holds a phrase only if its wording holds the phrase's."""
 
 
 class Passage(NamedTuple):
@@ -65,9 +78,7 @@ def _narrowed(text: str) -> str:
 
 def stems_in(text: str) -> list[str]:
     """The words of a short text in order, each without its English ending. An unspaced phrase is one."""
-    patterns, folded = _patterns(), fold(text)
-    found = [*patterns.spaced.finditer(folded), *patterns.unspaced.finditer(folded)]
-    return [_stemmed(word[0]) for word in sorted(found, key=lambda word: word.start())]
+    return list(map(_stemmed, re.findall(f"{LETTER}+|[{UNSPACED}]+", fold(text))))
 
 
 def spellings_of(stem: str) -> str:
@@ -82,27 +93,50 @@ def _stemmed(words: str) -> str:
     return _patterns().last_y.sub("i", _patterns().ending.sub("", words))
 
 
-def words_of(texts: Iterable[str], *, parts: bool = True) -> set[int]:
-    """The hash of each word's stem and, in unspaced scripts, of each character and each adjacent pair.
+def words_of(texts: Iterable[str], *, parts: bool = True) -> Words:
+    """With `parts`, `TimeoutError` is also two words, and `ORD20270104` also a number."""
+    words: list[str] = []
+    pairs: set[str] = set()
+    for text in map(_without_encoded, texts):
+        words += [_BREAK] * bool(words)
+        if text.isascii():
+            # Splitting is far quicker than matching.
+            words += text.translate(_ASCII_GAPS).split()
+        else:
+            words += _patterns().word.findall(_narrowed(text))
+            for phrase in _patterns().unspaced.findall(text):
+                pairs.update(map(add, phrase, phrase[1:]))
+    hashes = {word: _hash(word) for word in set(words)}
+    wording = bytes(map({word: value & 0xFF for word, value in hashes.items()}.__getitem__, words))
+    hashes.pop(_BREAK, None)
+    found, apart = {*hashes.values(), *map(xxh32_intdigest, map(str.encode, pairs))}, set[bytes]()
+    compounds = set(filter(_part_hashes, hashes)) if parts else ()
+    for at in compress(count(), map(compounds.__contains__, words)):
+        found.update(inner := _part_hashes(words[at]))
+        before, after = wording[max(at - _NEIGHBOURS, 0) : at], wording[at + 1 : at + 1 + _NEIGHBOURS]
+        apart.add(before + bytes([part & 0xFF for part in inner]) + after)
+    return Words(found, wording + b"".join(sorted(apart)))
 
-    With `parts`, `TimeoutError` is also two words, and `ORD20270104` also a number.
-    """
-    patterns = _patterns()
-    # Most words repeat, and splitting is far quicker than matching.
-    chunks = set(" ".join(texts).split())
-    text = " ".join([chunk if len(chunk) < 200 else patterns.encoded.sub(" ", chunk) for chunk in chunks])
-    words = set(patterns.spaced.findall(_narrowed(text)))
-    if parts:
-        mixed = " ".join([word for word in words if not (word.isalpha() and word[1:].islower())])
-        words.update(patterns.part.findall(mixed))
-    words = set(_stemmed(" ".join(words).lower()).split())
-    if not text.isascii():
-        for phrase in set(patterns.unspaced.findall(text)):
-            words.update(phrase, map("".join, pairwise(phrase)))
-    return set(map(xxh32_intdigest, map(str.encode, words)))
+
+def _without_encoded(text: str) -> str:
+    if len(text) < 200 or max(map(len, text.split()), default=0) < 200:
+        return text
+    return _patterns().encoded.sub(" ", text)
 
 
-def words_in(run: Run) -> set[int]:
+@lru_cache(maxsize=2**14)
+def _hash(word: str) -> int:
+    return xxh32_intdigest(_stemmed(word.lower()).encode())
+
+
+@lru_cache(maxsize=2**14)
+def _part_hashes(word: str) -> tuple[int, ...]:
+    if word.isalpha() and word[1:].islower():
+        return ()
+    return tuple(_hash(part) for part in _patterns().part.findall(word) if part != word)
+
+
+def words_in(run: Run) -> Words:
     """They include its earlier labels, so that a run never loses a word that an erasure would then miss."""
     labelling = (event.attrs for event in run.events if event.type in ("run.start", "run.update"))
     earlier = [

@@ -23,6 +23,7 @@ from backtrail.store.interface import ALL_RUNS, Sql, Store, Table
 from backtrail.store.machine import machine_id
 from backtrail.store.segments import from_events, key_of, keys_in
 from backtrail.workspace.building import build, read_events
+from backtrail.workspace.inbox import Inbox
 from backtrail.workspace.indexing import Indexer
 from backtrail.workspace.lookup import Lookup, RunNotFoundError
 from backtrail.workspace.notices import Notices, Progress, say, silently
@@ -86,6 +87,10 @@ class Workspace:
     @property
     def indexer(self) -> Indexer:
         return self._open().indexer
+
+    @property
+    def inbox(self) -> Inbox:
+        return Inbox(self.settings, self.store)
 
     # One run
 
@@ -190,14 +195,18 @@ class Workspace:
         """`receive`, for events that the user brings: a run that was erased may come back."""
         events = list(events)
         tombstones.allow_again(self.store, {event.run_id for event in events})
-        return self.receive(events)
+        return self._add_new(events, self.store)
 
     def receive(self, events: Iterable[Event]) -> Added:
-        """Store redacted events of any runs, durably. Those that are stored already are left out."""
+        """Store redacted events of any runs, durably. During an erasure, they show once it has ended."""
+        return self._add_new(events, self.inbox if self.inbox.is_needed else self.store)
+
+    def _add_new(self, events: Iterable[Event], target: Store | Inbox) -> Added:
         by_run: dict[str, dict[int, Event]] = {}
         for event in events:
             by_run.setdefault(event.run_id, {}).setdefault(key_of(event), event)
-        self.fold([journal for journal in folding.list_journals(self._home) if journal.run_id in by_run])
+        if own := [journal for journal in folding.list_journals(self._home) if journal.run_id in by_run]:
+            self.fold(own)
         with self._adding:
             known = self.store.outline(by_run)
             unkeyed = {segment.run_id for segment in known if not segment.keys}
@@ -205,7 +214,7 @@ class Workspace:
                 new = by_run[segment.run_id]
                 for key in new.keys() & keys_in(segment):
                     del new[key]
-            self.store.append([from_events(new) for new in by_run.values() if new])
+            target.append([from_events(new) for new in by_run.values() if new])
         known_ids = {segment.run_id for segment in known}
         return Added(
             events=[event for new in by_run.values() for event in new.values()],
@@ -233,6 +242,8 @@ class Workspace:
         """Store the new bytes of some journals, or of all."""
         journals = folding.list_journals(self._home) if journals is None else journals
         folding.fold(self._home, self.store, journals, self._warn)
+        if not self.inbox.is_needed:
+            self.inbox.empty()
 
     def sync(self, *, within_s: float = math.inf, among: Sql = ALL_RUNS) -> int:
         """Fold the journals, and index what is new, or outdated `among` some runs.
@@ -244,11 +255,15 @@ class Workspace:
             return self.indexer.catch_up(self.indexer.pending(), self.indexer.outdated(among), within_s)
         return len(self.store.pending())
 
-    def share(self, keys: Sequence[str] | None = None, job: str = "indexing") -> list[str]:
-        """The `keys` that fall to this data folder, of all that do `job`. By default, the pending runs."""
-        keys = self.indexer.rested(self.indexer.pending()) if keys is None else keys
-        member = machine_id(self._home, create=bool(self.settings.store))
-        return self.store.share(job, member, keys)
+    @property
+    def member(self) -> str:
+        """What this data folder is known by, among those that use one store."""
+        return machine_id(self._home, create=bool(self.settings.store))
+
+    def share(self, run_ids: Sequence[str] | None = None) -> list[str]:
+        """Of some runs, by default the pending ones, those that this data folder is to index."""
+        run_ids = self.indexer.rested(self.indexer.pending()) if run_ids is None else run_ids
+        return self.store.share(self.member, run_ids)
 
     def upkeep(self) -> bool:
         """One pass of a service's background work, of a few seconds at most. True if more is waiting."""

@@ -94,6 +94,7 @@ def _carry_out(workspace: Workspace) -> None:
     store.set_states(dict.fromkeys(intents, "[]"))
     try:
         store.reclaim(scrub=True)
+        workspace.inbox.empty(scrub=True)
     except StoreUnavailableError as error:
         raise type(error)(
             f"{error} Erased runs are gone, but their bytes are not wiped: `backtrail rm` alone does that."

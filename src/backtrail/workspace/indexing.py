@@ -27,7 +27,7 @@ from backtrail.workspace.notices import Notices
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
 
-ROWS_VERSION = 2
+ROWS_VERSION = 3
 """Raised whenever `store.entries` derives something else from the same run."""
 
 BATCH_RUNS = 200
@@ -149,7 +149,7 @@ class Indexer:
     def words(self, run_ids: Collection[str]) -> dict[str, set[int]]:
         from backtrail.store.words import words_in
 
-        return {run.id: words_in(run) for run in map(self.read, self._store.read(run_ids))}
+        return {run.id: words_in(run).hashes for run in map(self.read, self._store.read(run_ids))}
 
     def usual(self, run: Run) -> Usual | None:
         """What the agent's runs were like before this one."""

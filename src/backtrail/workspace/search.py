@@ -11,6 +11,7 @@ import msgspec
 from backtrail.errors import BacktrailError
 from backtrail.store import words
 from backtrail.store.base import RunQuery, RunSummary
+from backtrail.store.interface import Wanted
 from backtrail.workspace import Workspace
 from backtrail.workspace.indexing import batches
 from backtrail.workspace.typed import TypedValues
@@ -46,7 +47,7 @@ class _Term(NamedTuple):
 def search(workspace: Workspace, text: str, query: RunQuery) -> list[Hit]:
     if len(text) > MAX_CHARS:
         raise BacktrailError(f"The text to search for is over {MAX_CHARS:,} characters long.")
-    if not words.words_of([text]):
+    if not words.words_of([text]).hashes:
         raise BacktrailError("Give at least one word or number to search for.")
     with closing(_hits(workspace, _readings(text, workspace.typed), query)) as hits:
         return list(islice(hits, query.offset, None if query.limit is None else query.offset + query.limit))
@@ -55,6 +56,8 @@ def search(workspace: Workspace, text: str, query: RunQuery) -> list[Hit]:
 def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
     """The terms as typed, and as they would be stored if some of them were redacted."""
     terms = tuple(term[term.lastindex or 0] for term in _TERM.finditer(text))
+    # The index knows no symbols, so looking for one would mean opening every run.
+    terms = tuple(filter(words.stems_in, terms))
     readings = [terms, tuple(map(typed.redacted, terms))]
     readings += [(form,) for form in typed.forms(text.strip())[1:]]
     if len(terms) > 1:
@@ -67,11 +70,11 @@ def _hits(
     workspace: Workspace, readings: Sequence[Sequence[str]], query: RunQuery
 ) -> Generator[Hit, None, None]:
     store, indexer = workspace.store, workspace.indexer
-    hashes = [words.words_of(reading, parts=False) for reading in readings]
+    wanted = [wanted for wanted in map(_wanted, readings) if wanted.hashes]
     choices = [[_term(text) for text in reading] for reading in readings]
     page = msgspec.structs.replace(query, offset=0, limit=min(query.limit or _PAGE_RUNS, _PAGE_RUNS))
     seen: set[str] = set()
-    while rows := indexer.prepare_page(page, list(filter(None, hashes))):
+    while rows := indexer.prepare_page(page, wanted):
         # A run that arrives meanwhile pushes another on to the next page.
         summaries = {row.summary.id: row.summary for row in rows if row.summary.id not in seen}
         seen.update(summaries)
@@ -87,11 +90,16 @@ def _hits(
         page.offset, page.limit = page.offset + len(rows), 2 * len(rows)
 
 
+def _wanted(terms: Sequence[str]) -> Wanted:
+    each = [words.words_of([term], parts=False) for term in terms]
+    hashes = {word for term in each for word in term.hashes}
+    return Wanted(hashes, [term.wording for term in each if len(term.wording) > 1])
+
+
 def _term(text: str) -> _Term:
     """Its words in order, with any spaces and punctuation between them."""
-    pieces = list(map(words.spellings_of, words.stems_in(text)))
-    pattern = r"[\W_]*".join(pieces) or re.escape(text)
-    starts, ends = (bool(pieces) and char.isascii() for char in (text[0], text[-1]))
+    pattern = r"[\W_]*".join(map(words.spellings_of, words.stems_in(text)))
+    starts, ends = text[0].isascii(), text[-1].isascii()
     return _Term(re.compile("(?<![a-z0-9])" * starts + pattern + "(?![a-z0-9])" * ends), re.compile(pattern))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from backtrail.locks import try_lock
+from backtrail.locks import is_locked, try_lock
 from backtrail.settings import make_home
 
 _POLL_S = 0.1
@@ -19,3 +19,10 @@ def turn(home: Path, job: str, *, wait: bool = True) -> Iterator[bool]:
         while not (taken := try_lock(lock.fileno())) and wait:
             time.sleep(_POLL_S)
         yield taken
+
+
+def is_taken(home: Path, job: str) -> bool:
+    try:
+        return is_locked(home / f"{job}.lock")
+    except OSError:
+        return False

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from backtrail.store.clickhouse.connection import Connection
 from backtrail.store.clickhouse.deleting import Deleter
@@ -21,6 +21,7 @@ from backtrail.store.interface import (
     Sql,
     Store,
     Table,
+    Wanted,
     WordsOf,
     check_version,
     starting_with,
@@ -37,8 +38,14 @@ _PLACE = ("run_id", "source", "start", "stop")
 _SEGMENT_COLUMNS = (*_PLACE, "time", "machine", "keys", "lines")
 _SETTLE_S = 30
 """A segment is numbered when its insert starts. After this long, no lower number can still appear."""
+_SLOW_INSERT_S = _SETTLE_S / 2
 _HEARTBEAT_S = 10
 _SILENT_AFTER_S = 30
+_HELD_BACK_S = _SETTLE_S + _SILENT_AFTER_S + 30
+"""Time for a segment to settle, for a leader who has just left to be missed, and for the next to send."""
+_NOW_NS = "toUnixTimestamp64Nano(now64(9))"
+_AGE_S = "now() - toDateTime(max(changed_at))"
+"""Of a key of the state, by the database's clock."""
 
 
 class ClickHouseStore(Store):
@@ -60,7 +67,10 @@ class ClickHouseStore(Store):
         # The marks go first. One without its segment is harmless, and the reverse would never be indexed.
         self._db.insert("pending", (*_PLACE, "time"), [(*place, s.time) for place, s in new.items()])
         rows = [(*place, s.time, s.machine, s.keys, s.lines) for place, s in new.items()]
+        started = time.monotonic()
         self._db.insert("hot_segments", _SEGMENT_COLUMNS, rows)
+        if time.monotonic() - started > _SLOW_INSERT_S:
+            self._renumber(new)
         if erased_meanwhile := erased_among(self, {segment.run_id for segment in new.values()}):
             self._deleter.delete(sorted(erased_meanwhile), remember=False)
             self.reclaim(scrub=True)
@@ -75,7 +85,7 @@ class ClickHouseStore(Store):
         return filter(None, by_run.values())
 
     def stored_after(self, seq: int, limit: int, max_bytes: int) -> list[Stored]:
-        settled = f"toUnixTimestamp64Nano(now64(9)) - {0 if self._db.in_process else _SETTLE_S * 10**9}"
+        settled = f"{_NOW_NS} - {0 if self._db.in_process else _SETTLE_S * 10**9}"
         rows = self.rows(
             f"SELECT seq, stop - start, run_id FROM segments WHERE seq > ? AND seq < {settled} "
             "ORDER BY seq LIMIT ?",
@@ -94,18 +104,35 @@ class ClickHouseStore(Store):
     def set_states(self, values: Mapping[str, str]) -> None:
         self._db.insert("state", ("key", "value"), list(values.items()))
 
-    def share(self, job: str, member: str, keys: Sequence[str]) -> list[str]:
+    def share(self, member: str, keys: Sequence[str]) -> list[str]:
         if self._db.in_process:
             return list(keys)
-        # Ages are by the database's clock. A key goes to the member with the highest hash of both, so
-        # one that comes or goes moves no key among the others.
-        own, crew = f"crew {job} {member}", starting_with("key", f"crew {job} ")
-        heard = f"SELECT key, now() - toDateTime(max(changed_at)) FROM state WHERE {crew.text} GROUP BY key"
+        # A key goes to the member with the highest hash of both, so one that comes or goes moves no key
+        # among the others.
+        own, crew = f"crew indexing {member}", starting_with("key", "crew indexing ")
+        heard = f"SELECT key, {_AGE_S} FROM state WHERE {crew.text} GROUP BY key"
         ages_s = dict(self.rows(heard, crew.params))
         if ages_s.get(own, _HEARTBEAT_S) >= _HEARTBEAT_S:
             self.set_state(own, "working")
         members = {own, *(name for name, age_s in ages_s.items() if age_s < _SILENT_AFTER_S)}
         return [key for key in keys if max(members, key=partial(_claim, key)) == own]
+
+    def leads(self, member: str, job: str) -> bool:
+        if self._db.in_process:
+            return True
+        key = f"leader {xxh3_64_hexdigest(job.encode())}"
+        heard = f"SELECT argMax(value, changed_at), {_AGE_S} FROM state WHERE key = ?"
+        ((leader, age_s),) = self.rows(heard, [key])
+        if age_s >= (_HEARTBEAT_S if leader == member else _SILENT_AFTER_S):
+            # Of several who step in at once, the last to write stays.
+            self.set_state(key, member)
+            leader = self.state(key)
+        return bool(leader == member)
+
+    def holds_back(self, member: str, after_seq: int) -> bool:
+        recent = f"seq > ? AND seq > {_NOW_NS} - {_HELD_BACK_S * 10**9}"
+        sql = f"SELECT 1 FROM hot_segments WHERE machine = ? AND {recent} LIMIT 1"
+        return not self._db.in_process and bool(self.rows(sql, [member, after_seq]))
 
     def pending(self, among: Collection[str] | None = None) -> list[tuple[str, float]]:
         chosen = Sql("1") if among is None else self.among("run_id", among)
@@ -136,7 +163,7 @@ class ClickHouseStore(Store):
     def source(self, child: str | None = None) -> str:
         return "run_rows AS runs FINAL" + f" ARRAY JOIN {child}" * bool(child)
 
-    def among(self, column: str, values: Collection[str]) -> Sql:
+    def among(self, column: str, values: Collection[object]) -> Sql:
         return Sql(f"{column} IN ?", [tuple(values)]) if values else Sql("0")
 
     def narrow(
@@ -144,7 +171,7 @@ class ClickHouseStore(Store):
     ) -> list[Sql]:
         conditions = [Sql(f"has(runs.marks, {mark_for(label)})") for label in labels]
         if words:
-            choices = " OR ".join(" AND ".join(f"has(words, {word})" for word in hashes) for hashes in words)
+            choices = " OR ".join(map(_having, words))
             # In a query of its own, since under FINAL the index of words rules little out.
             found = f"SELECT time, id FROM run_rows WHERE time >= ? AND ({choices})"
             conditions.append(Sql(f"(runs.time, runs.id) IN ({found})", [since or 0]))
@@ -232,6 +259,12 @@ class ClickHouseStore(Store):
         )
         return [Stored(*row[:5], time=row[5], machine=row[6], keys=row[7], seq=row[8]) for row in rows]
 
+    def _renumber(self, places: Collection[tuple[str, str, int, int]]) -> None:
+        """Give segments new numbers, since a cursor may have passed theirs while they were on the way."""
+        columns, chosen = ", ".join(_SEGMENT_COLUMNS), self.among(f"({', '.join(_PLACE)})", places)
+        copies = f"SELECT {columns} FROM hot_segments WHERE {chosen.text}"
+        self._db.command(f"INSERT INTO hot_segments ({columns}) {copies}", chosen.params)
+
     def _hide_moved(self, run_ids: Collection[str]) -> None:
         """Rows are sorted by time, so a run whose start has moved has an old row that replaces nothing."""
         chosen = self.among("id", run_ids)
@@ -248,6 +281,12 @@ def _claim(key: str, member: str) -> int:
     return xxh3_64_intdigest(f"{member} {key}".encode())
 
 
+def _having(wanted: Wanted) -> str:
+    # A run that an older release indexed has no wording, and stays a candidate.
+    phrases = (f"(wording = '' OR position(wording, unhex('{phrase.hex()}')))" for phrase in wanted.phrases)
+    return " AND ".join([*(f"has(words, {word})" for word in wanted.hashes), *phrases])
+
+
 def _place(segment: Stored) -> tuple[str, str, int, int]:
     return segment.run_id, segment.source, segment.offset, segment.end
 
@@ -258,6 +297,7 @@ def _row_of(entry: "Entry") -> dict[str, Any]:
     row = entry.row | {
         "marks": [mark_for(Label(*label)) for label in entry.children["labels"]],
         "words": sorted(entry.words),
+        "wording": entry.wording,
         # Of two rows of one run, the one that was derived from more of it is kept.
         "segments": len(entry.segments),
     }

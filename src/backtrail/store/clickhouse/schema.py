@@ -3,7 +3,7 @@
 Every statement can be repeated, since several servers may start at once and DDL has no transactions.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1"
@@ -50,6 +50,10 @@ class Layout(NamedTuple):
                 f"ENGINE = Distributed('{self.cluster}', '{self.database}', '{name}_local', "
                 f"cityHash64({shard_by}))"
             )
+
+    def new_column(self, table: str, column: str) -> Iterator[str]:
+        for name in dict.fromkeys([self.local(table), f"`{self.database}`.{table}{self.on_cluster}"]):
+            yield f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {column}"
 
     def parts(self, across: str) -> str:
         """The database's rows of `system.parts`, from the servers that the function `across` reaches."""
@@ -175,10 +179,7 @@ def _tables(layout: Layout) -> Iterator[str]:
 
 
 def _models(layout: Layout) -> Iterator[str]:
-    for table in dict.fromkeys(
-        [layout.local("run_rows"), f"`{layout.database}`.run_rows{layout.on_cluster}"]
-    ):
-        yield f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS models LowCardinality(String)"
+    return layout.new_column("run_rows", "models LowCardinality(String)")
 
 
 def _words_and_tombstones(layout: Layout) -> Iterator[str]:
@@ -199,5 +200,9 @@ def _indexes(layout: Layout) -> Iterator[str]:
         yield f"ALTER TABLE {layout.local('run_rows')} ADD INDEX IF NOT EXISTS {index}"
 
 
-MIGRATIONS: list[Callable[[Layout], Iterator[str]]] = [_tables, _models, _words_and_tombstones, _indexes]
+def _wordings(layout: Layout) -> Iterator[str]:
+    return layout.new_column("run_rows", "wording String CODEC(ZSTD)")
+
+
+MIGRATIONS = [_tables, _models, _words_and_tombstones, _indexes, _wordings]
 """A store's format version is the number of these that it has had."""

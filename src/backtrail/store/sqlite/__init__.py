@@ -13,7 +13,7 @@ import zstandard
 from backtrail.jsontext import dumps
 from backtrail.store import queries
 from backtrail.store.base import StoreUnwritableError
-from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, WordsOf, storable
+from backtrail.store.interface import AnyWords, Label, Sql, Store, Table, Wanted, WordsOf, all_of, storable
 from backtrail.store.labels import word_for
 from backtrail.store.segments import Stored
 from backtrail.store.sqlite import bodies
@@ -116,7 +116,7 @@ class SqliteStore(Store):
         joined = f" CROSS JOIN {child}_of AS {child} ON {child}.run = runs.key" if child else ""
         return f"run_rows AS runs{joined}"
 
-    def among(self, column: str, values: Collection[str]) -> Sql:
+    def among(self, column: str, values: Collection[object]) -> Sql:
         return Sql(f"{column} IN (SELECT value FROM json_each(?))", [dumps(storable(tuple(values))).decode()])
 
     def narrow(
@@ -127,14 +127,9 @@ class SqliteStore(Store):
         conditions = [Sql(has_label, label) for label in labels]
         required = list(map(word_for, (*labels, *hints)))
         if words or required:
-            match = " OR ".join(f"({tokens([*hashes, *required])})" for hashes in words or [()])
-            found, params = "SELECT rowid FROM words WHERE words MATCH ?", list[Any]([match])
-            if since is not None:
-                found += (
-                    " AND rowid >= (SELECT min(key) FROM run_rows INDEXED BY runs_by_time WHERE time >= ?)"
-                )
-                params.append(since)
-            conditions.insert(0, Sql(f"runs.key IN ({found})", params))
+            choices = [_having(wanted, required, since) for wanted in words or [Wanted(())]]
+            found = " UNION ".join(choice.text for choice in choices)
+            conditions.insert(0, Sql(f"runs.key IN ({found})", all_of(choices).params))
         return conditions
 
     def has_step(self, condition: Sql, since: float | None) -> Sql:
@@ -155,6 +150,12 @@ class SqliteStore(Store):
 
     def tallied(self) -> tuple[Sql, Sql | None]:
         return Sql("1"), None
+
+    def complement(self, condition: Sql, within: Sql) -> Sql | None:
+        matching = queries.count(self, condition)
+        others = all_of([within, Sql(f"NOT coalesce({condition.text}, 0)", condition.params)])
+        keys = [key for (key,) in queries.select(self, "runs.key", others, f"LIMIT {matching}")]
+        return self.among("runs.key", keys) if len(keys) < matching else None
 
     def query(self, sql: str) -> Table:
         from backtrail.store.sqlite.user_queries import run_query
@@ -245,6 +246,21 @@ class SqliteStore(Store):
         if entry.row["status"] != "running":
             bodies.pack_run(connection, rows)
         return True
+
+
+def _having(wanted: Wanted, label_words: Iterable[int], since: float | None) -> Sql:
+    """A query for the keys of the runs that may have these words."""
+    conditions = [Sql("words MATCH ?", [tokens([*wanted.hashes, *label_words])])]
+    if since is not None:
+        first_key = "SELECT min(key) FROM run_rows INDEXED BY runs_by_time WHERE time >= ?"
+        conditions.append(Sql(f"rowid >= ({first_key})", [since]))
+    if wanted.phrases:
+        # A run that an older release indexed has no wording, and stays a candidate.
+        holds = " AND ".join(["instr(wording, ?)"] * len(wanted.phrases))
+        lacking = f"SELECT 1 FROM wordings WHERE run = words.rowid AND NOT ({holds})"
+        conditions.append(Sql(f"NOT EXISTS ({lacking})", wanted.phrases))
+    condition = all_of(conditions)
+    return Sql(f"SELECT rowid FROM words WHERE {condition.text}", condition.params)
 
 
 def tokens(hashes: Iterable[int]) -> str:

@@ -30,6 +30,7 @@ def replace_rows(store: Store, connection: sqlite3.Connection, entries: Sequence
         "INSERT INTO words (rowid, hashes) VALUES (?, ?)",
         ((key, tokens(entry.words)) for key, entry in keyed),
     )
+    connection.executemany("INSERT INTO wordings VALUES (?, ?)", ((key, e.wording) for key, e in keyed))
     for child, row_type in CHILDREN.items():
         connection.executemany(
             f"INSERT INTO {child}_of VALUES (?{', ?' * len(row_type._fields)})",
@@ -87,6 +88,7 @@ def _remove(store: Store, connection: sqlite3.Connection, runs: Sql) -> dict[str
         )
         numbers = [(key,) for key in keys.values()]
         connection.executemany("DELETE FROM run_rows WHERE key = ?", numbers)
+        connection.executemany("DELETE FROM wordings WHERE run = ?", numbers)
         for child in CHILDREN:
             connection.executemany(f"DELETE FROM {child}_of WHERE run = ?", numbers)
     return keys

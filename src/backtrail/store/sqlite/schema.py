@@ -95,5 +95,7 @@ DELETE FROM state WHERE key LIKE 'erased %' AND value != '1' OR value = '';
 UPDATE state SET key = 'erasing unscrubbed', value = '[]' WHERE key = 'unscrubbed'
 """
 
-MIGRATIONS = [_TABLES, _VIEWS, ";".join([_MODELS, _WORDS, _TOMBSTONES])]
+_WORDINGS = "CREATE TABLE wordings (run INTEGER PRIMARY KEY, wording BLOB)"
+
+MIGRATIONS = [_TABLES, _VIEWS, ";".join([_MODELS, _WORDS, _TOMBSTONES]), _WORDINGS]
 """A store's format version is the number of these that it has had."""
