@@ -92,6 +92,13 @@ def test_any_json_stays_json_and_a_second_pass_changes_nothing(redactor, documen
     assert redactor.json(redacted) == redacted
 
 
+def test_a_value_that_shows_only_beside_a_stand_in_goes_in_the_first_pass(redactor):
+    redacted = redactor.text("orchid123\ta@b.cnpassword\n tokenlogin 是,Maple!4471 ok")
+    assert redacted.endswith(" ok")
+    assert "Maple" not in redacted
+    assert redactor.text(redacted) == redacted
+
+
 @pytest.mark.parametrize(
     "harmless",
     [

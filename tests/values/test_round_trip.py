@@ -23,9 +23,9 @@ from backtrail.record.content import Content
 from backtrail.record.context import using
 from backtrail.record.runs import end_run, start_run
 from backtrail.redact.rulebook import KINDS
-from backtrail.replay.in_process import replaying
 from backtrail.replay.scratch import read_journals
 from backtrail.settings import Settings
+from backtrail.testing import replaying
 from backtrail.values.fitting import fit
 
 

@@ -8,15 +8,14 @@ from backtrail.redact.escapes import OPENS_STRING, QUOTES
 from backtrail.redact.labels import is_given
 from backtrail.redact.rule import Rule, escaped_or_not, follows, pattern_rule
 
-_NOT_AFTER = "".join(
-    f"(?<!{word}[ _-])" for word in ("public", "primary", "cache", "idempotency", "host", "page", "redacted")
-)
+_OTHER_KINDS = "public|pub|primary|cache|idempotency|host|page|object|sort|partition|row|redacted"
+_NOT_AFTER = "".join(f"(?<!{kind})(?<!{kind}[ _-])" for kind in _OTHER_KINDS.split("|"))
 _NAMED_OTHERWISE = (
     r"(?:(?i:\b(?:id|hash|md5|checksum|etag|commit|trace|request|order|ref|reference|address|fingerprint))"
     rf"|[a-z_]I[Dd]|_id|编号|編號|单号|單號|哈希|地址)(?:[ :=#`{QUOTES}]|is|：|是|为|為){{0,6}}"
 )
 
-_WORD_END = r"[ ,:)*\x80-\xf5]"
+_WORD_END = r"[ ,:)*\n\x80-\xf5]"
 """In prose. A name in code goes on, or is followed by a bracket or a sign."""
 
 # The way from the word to the value. It ends with the sentence or the string, and passes no stand-in,
@@ -24,7 +23,7 @@ _WORD_END = r"[ ,:)*\x80-\xf5]"
 _GAP = (
     r"(?:(?!redacted-|\d{4}|[.?!] |。|://|\x27[,:}\]])[^\n\\\x22\xf6-\xff]"
     rf"|(?<=[ =\x80-\xf5])[\xf6-\xff]{OPENS_STRING}){{0,70}}?"
-    r"(?:(?:(?<=:)|(?<=：))\s{1,4}(?:```[a-z]{0,9}\n)?)?"
+    r"(?:(?:(?<=:)|(?<=：)|(?<=(?i:key))|(?<=(?i:token))|(?<=(?i:password)))\s{1,4}(?:```[a-z]{0,9}\n)?)?"
 )
 _RAW_GAP = r"(?:[^\x22\\.\n]|\\+[u/\x22]|\.\w)*?(?:(?:\\+n|\n)+(?:```[a-z]*(?:\\+n|\n))?[ \w+/-]*)?"
 _IS = r"(?:is|was|as) (?:my|the|your|our) (?:[\w-]+ ){0,2}"
@@ -58,7 +57,7 @@ def _rules(
 ) -> tuple[Rule, Rule]:
     """One for a value after its word, and one for "… is my key". Each value holds the pattern `hint`."""
     word = rf"(?i:(?={english}){_NOT_AFTER}(?:{english})s?(?={_WORD_END})|{chinese})"
-    raw_word = rf"(?:(?i:{english})s?(?:{_WORD_END}|\\+u)|{escaped_or_not(chinese)})"
+    raw_word = rf"(?:(?i:{english})s?(?:{_WORD_END}|\\+[un])|{escaped_or_not(chinese)})"
     after = pattern_rule(kind, f"{raw_word}{_RAW_GAP}{hint}", f"{word}{_GAP}{value}", accept)
     words = f"{english}|{chinese}"
     raw_is = f"(?: {_IS}| ?{escaped_or_not(_IS_IN_CHINESE)}{_RAW_WHOSE})"
@@ -72,6 +71,13 @@ def _rules(
 
 
 RULES = (
+    # A field whose name is too common to go by alone. In hexadecimal, its value is more often a hash.
+    pattern_rule(
+        "key",
+        rf"(?i:key|jwt|appcode)(?:\\*[{QUOTES}](?:: ?| value=)\\*[{QUOTES}]| )[\w+/\\-]{{20}}",
+        rf"(?i:(?=key){_NOT_AFTER}key|jwt|appcode)(?:[{QUOTES}](?:: ?| value=)[{QUOTES}]| ){_OPAQUE}",
+        lambda hit: _is_opaque(hit) and not hit[1].islower(),
+    ),
     *_rules(
         "key",
         "key|token|secret|credential|licen[cs]e",
@@ -82,7 +88,7 @@ RULES = (
     ),
     *_rules(
         "password",
-        "password|passwd|passphrase|pwd|cred|credential|login|log in|sign in",
+        "password|passwd|passphrase|pwd|pw|cred|credential|login|log in|sign in",
         "密码|密碼|口令|账号|帐号|帳號|账密|登录|登入",
         r"\w[!@#$%^&*]",
         _TYPED,

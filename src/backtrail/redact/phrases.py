@@ -17,6 +17,9 @@ _LINK = (
     r"(?: [|-]|\x27s| for [\w.@-]++ is| (?:is |was |has been )?(?:re)?set to| to| as| was| is (?:now|still)"
     rf"|{_BECOMES})? ?"
 )
+_OPENING_MARKS = "「|“|‘|（"
+_FIELD = "(?:selector|element|locator|field|label|placeholder)"
+_ITS_NAME = "password|密码|密碼"
 _NO_PASSWORD = (
     r"(?i)(?:sha|md|aes|rsa|sm|base|pbkdf|pkcs|argon|utf|iso|rfc|cve|oauth|varchar|x|v)"
     r"-?\d{1,4}(?:id?|[lb]e)?(?:[-_.]\w+)*|\d+(?:[-~./:]\d+)+[a-z]{0,2}|\d+[a-z-]+|\d{4}-\d\d-\d\d.*|.*[(\[{<=].*"
@@ -88,6 +91,27 @@ RULES = (
     ),
     _quoted_after(rf"(?:[Aa]uth[ =]*|login)\({_RAW_Q}", rf"(?:[Aa]uth[ =]*|login)\({_Q}[\w.@-]++{_Q}, ?"),
     _quoted_after(rf"type={_RAW_Q}password", rf"type={_Q}password{_Q}[^<>]{{0,100}}? value="),
+    # As an agent fills in a form.
+    pattern_rule(
+        "password",
+        rf"{_FIELD}{_RAW_Q}: ?{_RAW_Q}[^\x22]*{escaped_or_not(_ITS_NAME)}",
+        rf"{_FIELD}{_Q}: ?{_Q}[^\n{{}}]{{0,60}}?(?i:{_ITS_NAME})[^\n{{}}]{{0,80}}?"
+        rf"{_Q}(?:text|value){_Q}: ?{_Q}({_WORD}{{4,}}+){_Q}",
+        is_given,
+    ),
+    pattern_rule(
+        "password",
+        rf"{escaped_or_not('密码|密碼')}(?:{escaped_or_not('是|为|為')})?{escaped_or_not(_OPENING_MARKS)}",
+        rf"(?:密码|密碼)(?:是|为|為)?(?:{_OPENING_MARKS})((?={_WORD}*\d){_WORD}{{6,}}+)(?=」|”|’|）)",
+        _is_typed_password,
+    ),
+    pattern_rule(
+        "password",
+        rf"(?:ps?w|{_Q}pass)(?:{_RAW_Q})?[:=]",
+        rf"(?:(?<![A-Za-z0-9+/])ps?w{_Q}?|{_Q}pass{_Q})[:=] ?{_Q}?{OPENS_STRING}"
+        rf"((?:(?![,;&(){{}}\[\]]){_WORD})++)",
+        is_random,
+    ),
     _quoted_after(r"SecretStr\(", r"SecretStr\("),
     pattern_rule(
         "password",

@@ -1,8 +1,10 @@
 """Replaces secrets and personal data with stand-ins."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from backtrail.jsontext import dumps, loads
@@ -13,6 +15,8 @@ from backtrail.redact.rulebook import Rulebook
 from backtrail.redact.scanner import apart
 from backtrail.redact.streams import Edit, redact_frames, redact_payloads
 from backtrail.settings import Settings
+
+_MAX_ROUNDS = 4
 
 also_find: Callable[[bytes, list[Hit], Callable[[str, str], str]], list[Hit]] | None = None
 """A rerun's recording knows of more secrets. This gets the data, the hits so far and `Rulebook.stand_in`."""
@@ -98,7 +102,7 @@ class Redactor:
 
     def _hits(self, data: bytes) -> list[Hit]:
         data = bytes(data)
-        hits = self._rules.scanner().scan(data)
+        hits = self._settled(data)
         self._of_process.note(hits)
         more = []
         if self._of_run:
@@ -108,11 +112,33 @@ class Redactor:
             more += also_find(data, hits + more, self._rules.stand_in)
         return apart(hits + more) if more else hits
 
+    def _settled(self, data: bytes) -> list[Hit]:
+        """A stand-in changes what the text beside it looks like. What that shows is found now, not later."""
+        scanner = self._rules.scanner()
+        hits = scanner.scan(data)
+        for _ in range(_MAX_ROUNDS if hits else 0):
+            edits = self._edits_of(hits)
+            if not (shown := scanner.scan(_edited(data, edits))):
+                break
+            hits = apart([*hits, *_before_edits(shown, edits)])
+        return hits
+
     def _edits(self, data: bytes) -> list[Edit]:
         return self._edits_of(self._hits(data))
 
     def _edits_of(self, hits: list[Hit]) -> list[Edit]:
         return [(hit.start, hit.end, self._rules.stand_in(hit.kind, hit.value).encode()) for hit in hits]
+
+
+def _before_edits(hits: list[Hit], edits: list[Edit]) -> Iterator[Hit]:
+    """`hits` in the edited data, at their places in the original, without any that overlaps an edit."""
+    growth = list(accumulate((len(new) - (end - start) for start, end, new in edits), initial=0))
+    ends = [end + grown for (_, end, _), grown in zip(edits, growth[1:], strict=True)]
+    for hit in hits:
+        passed = bisect_right(ends, hit.start)
+        start, end = hit.start - growth[passed], hit.end - growth[passed]
+        if passed == len(edits) or end <= edits[passed][0]:
+            yield hit._replace(start=start, end=end)
 
 
 def _edited(data: bytes, edits: list[Edit]) -> bytes:

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
     find: Callable[[Flat], Iterable[tuple[int, int, str]]]
     """The start, end and text of each value."""
     far_reaching: bool = False
-    """One trigger stands for any number of values after it."""
+    """One trigger stands for any number of values after it. An empty one at the end asks to see more."""
 
 
 def pattern_rule(

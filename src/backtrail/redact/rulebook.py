@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
-from backtrail.redact import credentials, environment, labels, nearby, personal, phrases
+from backtrail.redact import credentials, environment, labels, nearby, personal, phrases, tables
 from backtrail.redact.custom import CustomPattern
 from backtrail.redact.environment import variables
 from backtrail.redact.key import folder_key
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hashlib import blake2s
 
 KINDS = ("key", "password", "private_key", "env", "card", "national_id", "email", "phone")
-_RULES = (*credentials.RULES, *labels.RULES, *phrases.RULES, *nearby.RULES, *personal.RULES)
+_RULES = (*credentials.RULES, *labels.RULES, *phrases.RULES, *nearby.RULES, *tables.RULES, *personal.RULES)
 _LARGE_BYTES = 32_768
 """Past this a scan is no slower than asking whether to scan, and it passes over media."""
 _ENVIRONMENT_CHECK_S = 0.0002

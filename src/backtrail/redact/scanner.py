@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from backtrail.redact.custom import CustomPattern
 from backtrail.redact.engine import Search, compiled, set_matcher
@@ -17,7 +17,7 @@ _EDGE_BYTES = 64
 """A value that ends this near the end of what was looked at may go on."""
 _NEEDLESS_ESCAPE = r"\\+u00[2-7]"
 """An escaped ASCII character can hide any trigger."""
-_JSON_SYNTAX = r"(?=.*[,:\[\]{}])(?:[-+\d\s.,:\[\]{}]|true|false|null)+"
+_JSON_SYNTAX = r"(?=.*[,:\[\]{}])(?:[-+\deE\s.,:\[\]{}]|true|false|null)+"
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 
 
@@ -25,7 +25,7 @@ class Scanner:
     def __init__(self, rules: Sequence[Rule], custom: Sequence[CustomPattern]) -> None:
         self._rules, self._custom = rules, custom
         self._pattern = "|".join([_NEEDLESS_ESCAPE, *(rule.trigger for rule in rules)])
-        self.may_find: Callable[[bytes], object] = bool if custom else set_matcher([self._pattern])
+        self.may_find: Callable[[bytes], object] = bool if custom else _matcher(self._pattern)
         """False for most data, and then `scan` would find nothing."""
 
     @cached_property
@@ -34,7 +34,7 @@ class Scanner:
 
     @cached_property
     def _triggered(self) -> Callable[[bytes], list[int]]:
-        return set_matcher(rule.trigger for rule in self._rules)
+        return _matcher(*(rule.trigger for rule in self._rules))
 
     def scan(self, data: bytes) -> list[Hit]:
         """The values in `data`, in order and apart from each other."""
@@ -70,8 +70,14 @@ class Scanner:
                 if rule.far_reaching or flat.raw_offset(span[0]) < end + _MARGIN_BYTES
             ]
             if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
-                return [hit for hit in _placed(flat, found) if hit.end >= start]
+                return [hit for hit in _placed(flat, found) if hit.end >= start and hit.end > hit.start]
             reach *= 8
+
+
+@lru_cache(maxsize=4)
+def _matcher(*patterns: str) -> Callable[[bytes], list[int]]:
+    """Each replay in a test suite has a redactor of its own, and compiling would be half of its time."""
+    return set_matcher(patterns)
 
 
 def apart(hits: list[Hit]) -> list[Hit]:
@@ -86,7 +92,7 @@ def apart(hits: list[Hit]) -> list[Hit]:
 
 def _without_syntax(data: bytes, hits: list[Hit]) -> list[Hit]:
     """A secret such as `1,2,3,4` also matches a list of numbers, where no stand-in can go."""
-    doubtful = {hit for hit in hits if hit.kind == "env" and re.fullmatch(_JSON_SYNTAX, hit.value)}
+    doubtful = {hit for hit in hits if re.fullmatch(_JSON_SYNTAX, hit.value)}
     if not doubtful:
         return hits
     quotes = [edge for string in compiled(_STRING).finditer(data) for edge in string.span()]
