@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from backtrail.errors import BacktrailError
+from backtrail.jsontext import dumps
 from backtrail.record.recorder import RunAddress
 from backtrail.record.stdin import STDIN_VARIABLE
 from backtrail.settings import Settings
@@ -36,13 +37,24 @@ class Launch(msgspec.Struct, omit_defaults=True, kw_only=True):
     faults: list[str] = []
     fault_seed: int = 0
     warnings_given: set[str] = set()
+    is_first: bool = True
+    """No Python process of the command's led to this one."""
+
+
+def received() -> Launch | None:
+    """What this process was told, if it was launched. Its children are told that they are not first."""
+    if (text := os.environ.get(LAUNCH_VARIABLE)) is None:
+        return None
+    launch = msgspec.json.decode(text, type=Launch)
+    os.environ[LAUNCH_VARIABLE] = dumps(msgspec.structs.replace(launch, is_first=False)).decode()
+    return launch
 
 
 def environment(launch: Launch, settings: Settings, hash_seed: str) -> dict[str, str]:
     python_path = filter(None, [_BOOT_FOLDER, os.environ.get("PYTHONPATH")])
     inherited = {name: value for name, value in os.environ.items() if name != STDIN_VARIABLE}
     return inherited | {
-        LAUNCH_VARIABLE: msgspec.json.encode(launch).decode(),
+        LAUNCH_VARIABLE: dumps(launch).decode(),
         "BACKTRAIL_HOME": settings.home,
         "PYTHONHASHSEED": hash_seed,
         "PYTHONPATH": os.pathsep.join(python_path),

@@ -3,21 +3,18 @@
 import os
 import random
 
-import msgspec
-
 from backtrail.capture import install_hooks
-from backtrail.launch import LAUNCH_VARIABLE, PLAN_VARIABLE, Launch
+from backtrail.launch import PLAN_VARIABLE, received
 from backtrail.record import guard
 from backtrail.record.process import Process
-from backtrail.record.stdin import STDIN_VARIABLE, expect_recorded_stdin
+from backtrail.record.stdin import expect_recorded_stdin
 from backtrail.record.stdout import ClosingOutput
 from backtrail.settings import load_settings
 
 
 def start() -> None:
-    if LAUNCH_VARIABLE not in os.environ:
+    if (launch := received()) is None:
         return
-    launch = msgspec.json.decode(os.environ[LAUNCH_VARIABLE], type=Launch)
     process = Process(load_settings(), launch.labels)
     guard.said.update(launch.warnings_given)
     if launch.seed is not None:
@@ -31,12 +28,11 @@ def start() -> None:
 
         faults = parse_faults(launch.faults)
         process.on_run.append(lambda run: run.directors.insert(0, FaultDirector(faults, launch.fault_seed)))
-    is_first = STDIN_VARIABLE not in os.environ
     process.activate(at_start=True)
     if plan_path:
         expect_recorded_stdin()
     if launch.address:
         process.join(launch.address)
-        if is_first:
+        if launch.is_first:
             ClosingOutput(process.root_scope().recorder).install()
     install_hooks()

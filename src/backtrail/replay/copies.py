@@ -38,10 +38,12 @@ class Received(msgspec.Struct):
 
 
 def received_secrets(run: "Run") -> Received | None:
-    secrets = {text for text in only_received(run) if find_stand_ins(text)[0].kind == "secret"}
-    text = b"\n".join(bytes(event.body) for event in run.events).decode()
-    stand_ins = secrets.union(re.findall(rf"redacted-{SUSPECTED}-\w{{12}}", text))
-    return Received(stand_ins, text) if stand_ins else None
+    stand_ins = {text for text in only_received(run) if find_stand_ins(text)[0].kind == "secret"}
+    bodies = [event.body for event in run.events]
+    # Only a rerun's own record can hold these.
+    for body in bodies if run.parent_run_id else ():
+        stand_ins.update(re.findall(rf"redacted-{SUSPECTED}-\w{{12}}", bytes(body).decode()))
+    return Received(stand_ins, b"\n".join(bodies).decode()) if stand_ins else None
 
 
 class Copies:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from backtrail.jsontext import dumps
 from backtrail.model.events import CALL_EVENTS
 from backtrail.model.wire import Frame
-from backtrail.redact.stand_ins import find_stand_ins
+from backtrail.redact.stand_ins import find_stand_ins, stand_in_spans
 from backtrail.redact.streams import Edit, redact_frames
 from backtrail.replay.volatile import shape_of
 
@@ -53,12 +53,15 @@ class LiveValues:
 
 def only_received(run: "Run") -> set[str]:
     """The stand-ins that a rerun is served before it sends them, and so never learns the values of."""
+    # An agent's arguments come from the recording only if that agent is what gets called.
+    events = [event for event in run.events if event.type != "span.start" or "entry" in run.attrs]
+    # Requests are most of a run, and matter only if some result has a stand-in.
+    if not any(stand_in_spans(bytes(event.body)) for event in events if event.type not in _REQUESTS):
+        return set()
     is_sent_first: dict[str, bool] = {}
-    for event in run.events:
-        # An agent's arguments come from the recording only if that agent is what gets called.
-        if event.type != "span.start" or "entry" in run.attrs:
-            for found in find_stand_ins(bytes(event.body).decode()):
-                is_sent_first.setdefault(found.text, event.type in _REQUESTS)
+    for event in events:
+        for found in find_stand_ins(bytes(event.body).decode()):
+            is_sent_first.setdefault(found.text, event.type in _REQUESTS)
     return {stand_in for stand_in, is_sent in is_sent_first.items() if not is_sent}
 
 
