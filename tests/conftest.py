@@ -1,8 +1,10 @@
 import os
 import signal
+from unittest import mock
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.model_server import ModelServer
 from tests.support.project import Project
@@ -42,8 +44,12 @@ os.environ |= QUIET | {"BACKTRAIL_LANGUAGE": "en", "BACKTRAIL_RAISE_INTERNAL_ERR
 # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("quick")
+# Hypothesis also draws from the literals of the modules loaded so far, which differ from worker to worker.
+mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
 
 
 @pytest.fixture
