@@ -32,6 +32,7 @@ from benchmarks.harness import Row, python, report
 _WRITERS = 3
 _KILLS_PER_FILL = 20
 _FULL_FOR_S = 0.5
+_STEPS_WHILE_FULL = 20
 _MAX_DISK_BYTES = 256 * 2**20
 
 # Each program says when it is at work. A writer then names each step that has returned.
@@ -116,6 +117,11 @@ class _Victim:
         if not self._at_work.wait(120) or self.process.poll() is not None:
             raise RuntimeError(f"The {self.role} stopped by itself:\n" + "\n".join(self.said[-30:]))
 
+    def wait_for_lines(self, more: int) -> None:
+        wanted = len(self.said) + more
+        while len(self.said) < wanted and self.process.poll() is None:
+            time.sleep(0.01)
+
     def kill(self) -> None:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -133,9 +139,8 @@ class _Victim:
 
 def torment(folder: Path, kills: int, seed: int, disk: Path | None = None, store: str = "") -> Tally:
     draw, killed = random.Random(seed), Counter[str]()
-    with ExitStack() as held:
-        free = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(1 + bool(store))]
-        ports = [str(listener.getsockname()[1]) for listener in free]
+    running = ExitStack()
+    ports = [running.enter_context(reserved_port()) for _ in range(1 + bool(store))]
     hubs = [{"BACKTRAIL_HOME": str(folder / port), "BACKTRAIL_STORE": store} for port in ports]
     machine = {
         "BACKTRAIL_HOME": str((disk or folder) / "machine"),
@@ -146,7 +151,7 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None, store
         "BACKTRAIL_KEEP_SHIPPED_HOURS": "0",
         "BACKTRAIL_MIN_FREE_MB": "1",
     }
-    with ExitStack() as running:
+    with running:
 
         def start(role: str, arguments: list[str], env: dict[str, str]) -> _Victim:
             running.callback((victim := _Victim(role, arguments, env)).kill)
@@ -173,6 +178,7 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None, store
                 victim.wait_until_at_work()
             with _filled(disk) if disk else _limited([shipper, *writers]):
                 time.sleep(_FULL_FOR_S)
+                writers[0].wait_for_lines(_STEPS_WHILE_FULL)
                 kill_one()
         for victim in (*servers, shipper, *writers):
             victim.wait_until_at_work()
@@ -183,6 +189,15 @@ def torment(folder: Path, kills: int, seed: int, disk: Path | None = None, store
         python("-m", "backtrail", "ship", env=machine)
     finished = {line for writer in writers for line in writer.said if not line.startswith("backtrail:")}
     return _tally(Settings(home=hubs[0]["BACKTRAIL_HOME"], store=store), finished, killed)
+
+
+@contextmanager
+def reserved_port(port: int = 0) -> Iterator[str]:
+    """Linux gives it to no other program while its server is down, and still lets that server listen."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", port))
+        yield str(holder.getsockname()[1])
 
 
 @contextmanager

@@ -1,7 +1,10 @@
+import sys
 import time
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
+from benchmarks.crashes import reserved_port
 from tests.support.project import Project
 from tests.support.served import Served
 
@@ -24,8 +27,13 @@ class Fleet:
             self.served.url
         )
 
-    def restart(self):
-        self.served = Served(self.hub, "--port", self.url.rpartition(":")[2])
+    @contextmanager
+    def outage(self):
+        port = self.url.rpartition(":")[2]
+        self.served.stop()
+        with reserved_port(int(port)) if sys.platform == "linux" else nullcontext():
+            yield
+            self.served = Served(self.hub, "--port", port)
 
     def ship(self, *flags, **options):
         return self.machine.json("ship", *flags, **options)[0]

@@ -123,16 +123,15 @@ def test_an_event_too_large_to_ship_is_a_gap_and_holds_up_nothing(fleet):
 
 
 def test_an_outage_is_ridden_out_and_the_cap_drops_the_oldest(fleet):
-    fleet.served.stop()
     capped = OUTBOX | {"BACKTRAIL_MAX_UNSHIPPED_MB": "1"}
-    record(fleet.machine, runs=4, size=200_000)
-    assert fleet.ship(env=capped, code=2)["dropped_runs"] == 0
-    record(fleet.machine, runs=3, size=200_000)
-    assert fleet.ship(code=2, env=capped | {"BACKTRAIL_SHIP": "0"})["waiting_runs"] == 7
-    outcome = fleet.ship(env=capped, code=2)
-    assert (outcome["dropped_runs"], outcome["waiting_runs"]) == (3, 4)
+    with fleet.outage():
+        record(fleet.machine, runs=4, size=200_000)
+        assert fleet.ship(env=capped, code=2)["dropped_runs"] == 0
+        record(fleet.machine, runs=3, size=200_000)
+        assert fleet.ship(code=2, env=capped | {"BACKTRAIL_SHIP": "0"})["waiting_runs"] == 7
+        outcome = fleet.ship(env=capped, code=2)
+        assert (outcome["dropped_runs"], outcome["waiting_runs"]) == (3, 4)
 
-    fleet.restart()
     assert fleet.ship(env=capped)["runs"] == 4
     assert [run.input["number"] for run in fleet.arrived()] == [3, 0, 1, 2]
     metrics = fleet.served.client.get("/metrics", headers={"authorization": f"Bearer {fleet.tokens[1]}"})

@@ -56,7 +56,7 @@ def test_a_service_ships_as_it_goes_and_its_crash_arrives_too(fleet, start):
     fleet.wait_for(lambda: statuses(fleet) == ["running"])
     service.kill()
     fleet.wait_for(lambda: statuses(fleet) == ["crashed"])
-    assert not is_locked(fleet.machine.home / "upkeep-ship.lock")
+    fleet.wait_for(lambda: not is_locked(fleet.machine.home / "upkeep-ship.lock"))
 
 
 def test_a_helper_outlives_its_program_while_another_needs_it(fleet, start):

@@ -9,12 +9,14 @@ from backtrail.store.base import RunQuery
 DAY_S = 86_400
 EVERYTHING = RunQuery(limit=None)
 _numbers = count(1)
+_START = time.time() - 600
+"""Read once, so that runs are in the order of their making whatever the clock does."""
 
 
 class Script:
     def __init__(self, name="agent", *, days_ago=0.0, at=None, id=None, **labels):
         self.id = id or f"{next(_numbers) * 0x9E3779B97F4A7C15 % 2**64:016x}"
-        self.now = at or time.time() - 600 - days_ago * DAY_S + next(_numbers) / 1000
+        self.now = at or _START - days_ago * DAY_S + next(_numbers) / 1000
         self.root = self.id[::-1]
         self.events = []
         self.emit("run.start", {"name": name, **labels})
