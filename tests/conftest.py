@@ -49,7 +49,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 # Hypothesis also draws from the literals of the modules loaded so far, which differ from worker to worker.
-mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
+mock.patch.object(providers, "_get_local_constants", return_value=providers._local_constants).start()
 
 
 @pytest.fixture
