@@ -111,3 +111,11 @@ def test_following_event_by_event_tells_everything_once():
     assert len({(row.id, row.status) for row in rows}) == len(rows)
     assert not [row for row in rows if "inferred" in row.marks]
     assert [entry for entry in entries if entry.label != "error"] == transcript(story.run())
+
+
+def test_a_disk_whose_clock_is_behind_does_not_move_a_run_s_start():
+    story = Story().tool("fetch", {}, "page", ms=200).end()
+    started_at = story.run().started_at
+    story.wait(-3_600_000)
+    story.emit("journal.closed")
+    assert story.run().started_at == started_at

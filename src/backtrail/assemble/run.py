@@ -23,7 +23,9 @@ _LABELS = ("tags", "metadata", "session_id", "user_id")
 def assemble(events: Iterable[Event]) -> Run:
     """The run that `events` tell of. There must be at least one."""
     ordered = sorted(events, key=attrgetter("ts"))
-    run = Run(id=ordered[0].run_id, trace_id=ordered[0].trace_id, started_at=ordered[0].ts, events=ordered)
+    # The closing of a journal is dated by its disk, whose clock may be another machine's.
+    first = next((event for event in ordered if event.type != "journal.closed"), ordered[0])
+    run = Run(id=first.run_id, trace_id=first.trace_id, started_at=first.ts, events=ordered)
     ordered = reconcile(ordered)
     steps: dict[str, Step] = {}
     spans: dict[str, Span] = {}
