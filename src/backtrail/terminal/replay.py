@@ -93,6 +93,7 @@ def effect_rows(effects: "Effects") -> Rows:
         "ran live": effects.live_tools,
         "wrote": effects.files,
         "started": effects.processes,
+        "unguarded": effects.unguarded,
         "connected": effects.connections,
         "blocked": effects.blocked,
     }
