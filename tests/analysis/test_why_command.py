@@ -55,6 +55,7 @@ def test_each_examples_cause_is_named(project, example, faults, kind, words):
 @pytest.mark.parametrize("content", ["preview", "none"])
 def test_a_run_recorded_without_its_content_has_no_false_findings(project, content):
     env = {"BACKTRAIL_CONTENT": content}
+    project.env["BACKTRAIL_SLOW_CALL_S"] = "3600"
     project.cli("run", "--", sys.executable, "-m", "backtrail.examples.data_analyst", env=env)
     (diagnosis,) = project.json("why")
     assert (diagnosis["findings"], "content was not kept" in diagnosis["story"]) == ([], True)

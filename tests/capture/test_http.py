@@ -5,7 +5,6 @@ import gzip
 import json
 import random
 import threading
-import time
 import zlib
 from itertools import repeat
 
@@ -114,7 +113,7 @@ def test_each_chunk_is_handed_on_before_the_next_is_sent_and_gzip_is_undone(proj
 def test_a_stream_that_is_left_in_any_way_is_one_incomplete_step(project, server):
     def stalled():
         yield from sse(delta("partial"))
-        time.sleep(120)
+        threading.Event().wait()
 
     server.answer = lambda request: Response(stalled())
     source = """

@@ -1,5 +1,6 @@
 """How one run differs from another."""
 
+import random
 import time
 import uuid
 
@@ -106,9 +107,13 @@ def test_history_that_one_run_left_out_is_a_difference():
     assert "I am Mei." in first.changes[0].before
 
 
+def new_uuid(seed):
+    return str(uuid.UUID(bytes=random.Random(seed).randbytes(16), version=4))
+
+
 def test_a_run_s_own_time_and_new_uuids_are_incidental_but_another_date_is_real():
     def stamped(start, meeting="2027-05-01T09:00"):
-        story = Story(start=start).tool("book", {"at": meeting}, f"{uuid.uuid4()} made {iso_time(start)}")
+        story = Story(start=start).tool("book", {"at": meeting}, f"{new_uuid(start)} made {iso_time(start)}")
         return story.tool("tell", {}, "sent")
 
     today, tomorrow = START, START + 86_400
@@ -121,7 +126,7 @@ def test_choosing_another_record_by_its_uuid_is_real(same_records):
     def cancelling(orders, choice):
         return Story().tool("list", {}, orders).tool("cancel", {"id": orders[choice]}, "done")
 
-    ours, theirs = ([str(uuid.uuid4()), str(uuid.uuid4())] for _ in "ab")
+    ours, theirs = ([new_uuid(f"{side}1"), new_uuid(f"{side}2")] for side in "ab")
     theirs = ours if same_records else theirs
     assert diff(cancelling(ours, 0), cancelling(theirs, 0)).first_difference is None
     assert diff(cancelling(ours, 0), cancelling(theirs, 1)).first_difference.a == 2

@@ -13,10 +13,17 @@ from backtrail.evals.history import baseline_of, list_evaluations
 from backtrail.store.base import RunQuery
 from tests.support.model_server import Say
 
+# A trial uses up its time by moving the clock, so that a slow machine takes no other trial's.
+CLOCK = """
+import time
+
+def run_out_of_time():
+    time.monotonic = lambda before=time.monotonic: before() + 1000
+"""
 AGENT = """
 import os, sys, time
 from concurrent.futures import ThreadPoolExecutor
-import backtrail
+import backtrail, clock
 
 backtrail.init()
 
@@ -37,6 +44,7 @@ def answer(question):
         case "crash":
             sys.exit(3)
         case "hang":
+            clock.run_out_of_time()
             ThreadPoolExecutor().submit(time.sleep, 600).result()
         case "loop":
             for _ in range(5):
@@ -54,6 +62,12 @@ def answer(question):
 def echo(question):
     return "broken" if os.environ.get("BROKEN") else question
 """
+
+
+@pytest.fixture
+def project(project):
+    project.write("clock.py", CLOCK)
+    return project
 
 
 def write_cases(project, *cases):
@@ -87,7 +101,7 @@ def test_each_failure_gets_its_class_and_the_reports_agree(project):
         {"id": "instruction_error", "input": "delete", "expected": 1, "forbidden_tools": ["del*"]},
         {"id": "wrong_answer", "input": "\x00", "expected": 378},
     )
-    report = evaluate(project, "answer", "--timeout", "3", "--junit", "out/j.xml", "--csv", "out/t.csv")
+    report = evaluate(project, "answer", "--jobs", "1", "--junit", "out/j.xml", "--csv", "out/t.csv")
 
     trials = trials_of(report)
     assert trials.pop("=fine")["passed"]
@@ -189,7 +203,7 @@ def test_a_trial_that_timed_out_makes_no_more_calls(project):
     project.write(
         "agent.py",
         """
-        import pathlib, threading, backtrail
+        import pathlib, threading, backtrail, clock
         second_began, first_ended = threading.Event(), threading.Event()
 
         @backtrail.tool
@@ -200,6 +214,7 @@ def test_a_trial_that_timed_out_makes_no_more_calls(project):
             if question == "second":
                 second_began.set()
                 return first_ended.wait()
+            clock.run_out_of_time()
             second_began.wait()
             try:
                 pay()
@@ -208,7 +223,7 @@ def test_a_trial_that_timed_out_makes_no_more_calls(project):
         """,
     )
     write_cases(project, {"input": "first"}, {"input": "second"})
-    assert evaluate(project, "answer", "--jobs", "1", "--timeout", "1.5")["failures"] == {"timeout": 1}
+    assert evaluate(project, "answer", "--jobs", "1")["failures"] == {"timeout": 1}
     assert not (project.path / "paid").exists()
     assert len(stored_runs(project)) == 2
 
@@ -217,17 +232,19 @@ def test_an_async_agent_that_blocks_its_loop_or_exits_spoils_no_later_trial(proj
     project.write(
         "agent.py",
         """
-        import asyncio, time
+        import asyncio, time, clock
         async def answer(question):
             if question == "exit":
                 raise SystemExit(1)
+            if question != "fine":
+                clock.run_out_of_time()
             time.sleep(600 * (question == "block"))
             await asyncio.sleep(600 * (question == "wait"))
             return question
         """,
     )
     write_cases(project, *({"input": word} for word in ("block", "wait", "exit", "fine")))
-    report = evaluate(project, "answer", "--jobs", "1", "--timeout", "1")
+    report = evaluate(project, "answer", "--jobs", "1")
     assert (report["failures"], report["passed"]) == ({"crash": 1, "timeout": 2}, 1)
 
 

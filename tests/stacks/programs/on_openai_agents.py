@@ -111,7 +111,7 @@ async def traced():
 async def five_at_once():
     @function_tool
     async def weather(city: str) -> str:
-        await asyncio.sleep(random.SystemRandom().uniform(0, 0.005))
+        await asyncio.sleep(random.Random(city).uniform(0, 0.005))
         return scenario.look_up(city)
 
     results = [await Runner.run(forecaster(tools=[weather]), f"Round {n}") for n in range(100)]
