@@ -47,10 +47,12 @@ def read_rate(_context: click.Context, _parameter: click.Parameter, text: str | 
 
 def open_workspace() -> "Workspace":
     """The workspace of the current folder, closed when the command ends."""
+    from backtrail.cli.engine import load_engine
     from backtrail.settings import load_settings
     from backtrail.workspace import Workspace
 
-    return click.get_current_context().with_resource(Workspace(load_settings()))
+    load_engine(settings := load_settings())
+    return click.get_current_context().with_resource(Workspace(settings))
 
 
 def print_json(value: Any) -> None:
