@@ -45,13 +45,15 @@ def read_rate(_context: click.Context, _parameter: click.Parameter, text: str | 
     raise click.BadParameter("write a share such as 0.9, or a percentage such as 90%.")
 
 
-def open_workspace() -> "Workspace":
+def open_workspace(*, hosts_agent: bool = False) -> "Workspace":
     """The workspace of the current folder, closed when the command ends."""
     from backtrail.cli.engine import load_engine
     from backtrail.settings import load_settings
     from backtrail.workspace import Workspace
 
-    load_engine(settings := load_settings())
+    settings = load_settings()
+    if not hosts_agent:
+        load_engine(settings)
     return click.get_current_context().with_resource(Workspace(settings))
 
 

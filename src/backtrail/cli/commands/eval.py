@@ -132,7 +132,7 @@ def _work(worker: "Worker", source: str, options: dict[str, Any], as_json: bool)
         **some("agent", "name", "repeat", "timeout_s", "faults", "seed"),
     )
     write_reports = report_writer(source, **some("report", "junit", "csv"))
-    workspace = open_workspace()
+    workspace = open_workspace(hosts_agent=True)
     cases = _cases(workspace, source, options["encoding"])
     try:
         with output_to_stderr():
