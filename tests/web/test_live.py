@@ -4,6 +4,7 @@ import sys
 from playwright.sync_api import expect
 
 from tests.support.served import Served
+from tests.support.stories import Story
 
 AGENT = """
     import sys
@@ -46,3 +47,21 @@ def test_an_empty_viewer_fills_and_a_run_grows_as_it_is_watched(visit, project):
         expect(page.get_by_label("Leave a note")).to_have_value("half a thou")
         expect(page.locator(".row[aria-current]")).to_contain_text("你好")
         page.close()
+
+
+def test_a_refresh_between_press_and_release_does_not_lose_the_click(visit, folder):
+    def store(digits):
+        story = Story("pressed", id=digits * 8).end().store(folder)
+        with folder.workspace() as workspace:
+            workspace.sync()
+        return story.id
+
+    pressed = store("03")
+    page = visit("/?name=pressed")
+    page.locator(".list .stretched").hover()
+    page.mouse.down()
+    store("04")
+    page.evaluate("Promise.race([refresh(), new Promise((resolve) => setTimeout(resolve, 500))])")
+    page.mouse.up()
+
+    page.wait_for_url(f"**/runs/{pressed}")

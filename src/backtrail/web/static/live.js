@@ -3,6 +3,8 @@
 /** What the server last sent for each region, since the page's own copy changes as it is used. */
 const sent = new Map();
 
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 /** The server's response, or `null` if it gave none. */
 async function ask(address, options) {
   const response = await fetch(address, options).catch(() => null);
@@ -16,6 +18,8 @@ async function refresh({ afterScore = false } = {}) {
   const response = await ask(address, { headers: dataset.version ? { "backtrail-version": dataset.version } : {} });
   if (response?.status !== 200) return;
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  // A link that is swapped between press and release loses its click.
+  while (one("body:active")) await pause(50);
   if (address !== location.href) return;
   for (const region of all("[data-live]", page)) swapRegion(region);
   if (waterfall) swapTrace(page, afterScore);
@@ -67,7 +71,7 @@ async function keepFresh() {
   while (document.body.dataset.refresh) {
     const { refresh: everyMs, version } = document.body.dataset;
     const waitMs = version === "preview" && !tookMs ? 50 : Math.max(Number(everyMs), 3 * tookMs);
-    await new Promise((resolve) => setTimeout(resolve, waitMs));
+    await pause(waitMs);
     const started = performance.now();
     // A swap would undo what the reader is selecting.
     if (!document.hidden && (version === "preview" || getSelection().isCollapsed)) await refresh();
