@@ -72,14 +72,13 @@ def test_a_program_does_not_wait_and_its_run_goes_out_redacted_with_findings(pro
     project.python(project.write("app.py", PROGRAM), env=env | {"OTEL_EXPORTER_OTLP_HEADERS": "X-Team=a%20b"})
     program_ended.set()
 
-    eventually(lambda: any(span.name == "helper" for span in spans_in(*sink.requests)))
+    told = {"backtrail.finding", "backtrail.retry.scheduled", "backtrail.degrade.used"}
+    told.add("gen_ai.evaluation.result")
+    eventually(lambda: told <= {event.name for span in spans_in(*sink.requests) for event in span.events})
     request = sink.requests[0]
     assert (request.path, request.headers["X-Team"]) == ("/v1/traces", "a b")
     sent = b"".join(request.body for request in sink.requests)
     assert (b"sk-proj" in sent, b"redacted-secret" in sent, b"shop" in sent) == (False, True, True)
-    events = {event.name for span in spans_in(*sink.requests) for event in span.events}
-    assert {"backtrail.finding", "backtrail.retry.scheduled", "backtrail.degrade.used"} < events
-    assert "gen_ai.evaluation.result" in events
 
 
 def test_the_standard_variables_alone_turn_nothing_on(monkeypatch):

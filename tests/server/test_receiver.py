@@ -1,11 +1,11 @@
 import asyncio
 import gzip
 import json
-import secrets
 import signal
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import httpx2
 import pytest
@@ -24,12 +24,17 @@ from tests.support.spans import TRACE, log, logs, protobuf, span, traces, weathe
 PROTOBUF = {"content-type": "application/x-protobuf"}
 JSON = {"content-type": "application/json"}
 GZIP = {"content-encoding": "gzip"}
+_NUMBERS = count(1)
+
+
+def new_trace():
+    return f"ab{next(_NUMBERS):030x}"
 
 
 @pytest.mark.parametrize("packing", ["identity", "gzip", "deflate"])
 @pytest.mark.parametrize("headers", [PROTOBUF, JSON], ids=["protobuf", "json"])
 def test_spans_are_stored_once_in_every_encoding(hub, headers, packing):
-    trace = secrets.token_hex(16)
+    trace = new_trace()
     spans = weather_run(trace=trace)
     pack = {"identity": bytes, "gzip": gzip.compress, "deflate": zlib.compress}[packing]
     for batch in (spans[3:], spans[1:], spans, spans):
@@ -53,14 +58,14 @@ def test_log_events_are_received_and_redacted(hub):
 
 
 def test_a_user_is_found_by_a_phone_number_that_is_not_stored(hub):
-    trace = "ab" * 16
+    trace = new_trace()
     hub.client.post("/v1/traces", json=traces(span(1, None, {"user.id": "13812345678"}, trace=trace)))
     assert hub.project.cli("ls", "--user", "13812345678", "--json").stdout.count(f'"id":"{trace}"') == 1
     assert b"13812345678" not in encode_events(hub.project.load(trace).events)
 
 
 def test_a_bad_span_is_a_partial_success(hub):
-    trace = secrets.token_hex(16)
+    trace = new_trace()
     request = traces(span(1, trace=trace), span(2, trace="00"))
     assert hub.client.post("/v1/traces", json=request).json()["partialSuccess"]["rejectedSpans"] == "1"
     reply = hub.client.post("/v1/traces", content=protobuf(request), headers=PROTOBUF)
@@ -168,7 +173,7 @@ def test_every_acknowledged_span_outlives_a_kill_and_sigterm_is_clean(project):
 
     def send(served, enough):
         while True:
-            trace = secrets.token_hex(16)
+            trace = new_trace()
             try:
                 served.client.post("/v1/traces", json=traces(*weather_run(trace=trace))).raise_for_status()
             except httpx2.TransportError:
@@ -189,7 +194,7 @@ def test_every_acknowledged_span_outlives_a_kill_and_sigterm_is_clean(project):
 
 
 def test_a_burst_is_indexed_with_nobody_reading(hub):
-    spans = [span(1, name="burst", trace=secrets.token_hex(16)) for _ in range(30)]
+    spans = [span(1, name="burst", trace=new_trace()) for _ in range(30)]
     hub.client.post("/v1/traces", json=traces(*spans)).raise_for_status()
     with hub.project.workspace() as workspace:
         eventually(lambda: not workspace.store.pending())

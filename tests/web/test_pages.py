@@ -130,7 +130,10 @@ def test_forks_bisect_and_chaos(visit, experiments):
     expect(page.locator(".pairs ins", has_text="3780").first).to_be_visible()
 
 
-def test_the_dashboards_figures_lead_to_their_runs(visit, site):
+def test_the_dashboards_figures_lead_to_their_runs(visit, site, folder):
+    # A page indexes new runs for a moment only, so its counts could lag behind a later list.
+    with folder.workspace() as workspace:
+        workspace.sync()
     page = visit("/reliability")
     expect(page.locator(".objectives")).to_contain_text("broken")
     for title in ("Commonest findings", "Agents", "Prompt versions"):

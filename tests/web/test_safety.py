@@ -1,3 +1,4 @@
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
@@ -99,9 +100,12 @@ def test_another_site_cannot_post_a_score(browser, site, folder, elsewhere):
 
 @pytest.mark.parametrize("path", ["//other.test", "/%5Cother.test", "/%09/other.test"])
 def test_choosing_a_language_never_leads_to_another_site(site, path):
-    onward = site.client.get(f"{site.url}{path}?lang=zh", headers={"accept": "text/html"}).headers["location"]
+    # Not by the shared client, which would keep the language for later tests.
+    reply = httpx2.get(
+        f"{site.url}{path}?lang=zh", headers={"accept": "text/html"}, timeout=120, trust_env=False
+    )
 
-    assert onward in ("/other.test", path.replace("//", "/"))
+    assert reply.headers["location"] in ("/other.test", path.replace("//", "/"))
 
 
 def test_an_address_never_names_a_file(site, folder):
