@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -35,13 +36,14 @@ class Server:
         self.client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=_PATIENCE_S, trust_env=False)
         homes = dict.fromkeys(("BACKTRAIL_HOME", "PHOENIX_WORKING_DIR"), str(self.folder))
         address = ["--host", "127.0.0.1", "--port", str(port)]
+        self.log = tempfile.TemporaryFile("w+", errors="replace")
         started = time.perf_counter()
         self.process = subprocess.Popen(
             [str(python_of(self.venv)), "-m", *self.command.split(), *address],
             cwd=self.folder,
             env=os.environ | homes | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=self.log,
             start_new_session=True,
         )
         while self.process.poll() is None and time.perf_counter() - started < _PATIENCE_S:
@@ -51,11 +53,13 @@ class Server:
                     return self
             time.sleep(0.02)
         self.stop(signal.SIGKILL)
-        raise SystemExit(f"`{self.command}` did not start.")
+        self.log.seek(0)
+        raise SystemExit(f"`{self.command}` did not start:\n{self.log.read()}")
 
     def __exit__(self, *_: object) -> None:
         self.stop(signal.SIGTERM)
         self.client.close()
+        self.log.close()
 
     def stop(self, how: signal.Signals) -> None:
         if self.process.poll() is None:
