@@ -104,6 +104,8 @@ def test_the_commands_work_on_a_copy(project):
 
     assert "copied 1 run" in project.cli("copy", "chdb://engine").stderr
 
-    environment = {"BACKTRAIL_STORE": "chdb://engine"}
+    environment = {"BACKTRAIL_STORE": "chdb://engine", "PYTHONPROFILEIMPORTTIME": "1"}
     assert [hit["id"] for hit in project.json("search", "退款", env=environment)] == [run.id]
-    assert project.json("sql", "SELECT llm_calls FROM runs", env=environment) == [{"llm_calls": 1}]
+    timed = project.cli("sql", "SELECT llm_calls FROM runs", "--json", env=environment)
+    assert timed.stdout == '{"llm_calls":1}\n'
+    assert ("chdb.state" in timed.stderr, "pyarrow.lib" in timed.stderr) == (True, False)

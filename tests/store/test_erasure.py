@@ -238,8 +238,7 @@ def test_the_command_lists_asks_and_maps_a_typed_address(project):
 def test_a_store_of_the_first_format_finds_its_runs_and_keeps_erased_ones_out(reopen, store_url, project):
     kept, gone = Script(tags=["t"]).llm("please retry").end(), Script().end()
     with reopen() as old, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("backtrail.store.words._hash", len)
-        patch.setattr("backtrail.store.words._part_hashes", lambda _: ())
+        patch.setattr("backtrail.store.entries.words_in", lambda _: words_of(["other stems"]))
         add(old, kept)
         old.sync()
         marks = " ".join(xxh3_64_hexdigest(run_id.encode()) for run_id in ("other", gone.id))

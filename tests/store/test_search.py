@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from backtrail.errors import BacktrailError
+from backtrail.store.words import words_of
 from tests.store.runs import EVERYTHING, Script, add, found
 
 
@@ -58,8 +59,7 @@ def test_a_snippet_names_its_step_and_marks_the_match(workspace):
 
 
 def test_a_page_is_filled_past_runs_that_only_seem_to_match(workspace, monkeypatch):
-    monkeypatch.setattr("backtrail.store.words._hash", len)
-    monkeypatch.setattr("backtrail.store.words._part_hashes", lambda _: ())
+    monkeypatch.setattr("backtrail.store.entries.words_in", lambda _: words_of(["red apple"]))
     wanted = add(workspace, *(Script().llm("red apple").end() for _ in range(2)))
     add(workspace, *(Script().llm("big melon").end() for _ in range(7)))
 
@@ -81,7 +81,9 @@ def test_a_run_that_has_the_words_apart_is_not_opened(workspace, monkeypatch, ph
 def test_a_run_that_was_indexed_without_its_wording_is_still_found(workspace):
     (run_id,) = add(workspace, Script().llm("red apple").end())
     (entry,) = workspace.indexer.entries([run_id])
-    workspace.store.index([replace(entry, wording="" if workspace.settings.store else None)])
+    workspace.store.index([replace(entry, wording=b"")])
+    if not workspace.settings.store:
+        workspace.store.rows("DELETE FROM wordings")
 
     assert found(workspace, '"red apple"') == [run_id]
 

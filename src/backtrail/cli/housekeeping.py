@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from backtrail.cli.common import say
+from backtrail.cli.engine import load_engine
 from backtrail.errors import BacktrailError
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
@@ -22,8 +23,8 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would g
 
 def open_with_progress(**flags: Any) -> Workspace:
     """The workspace of the current folder, closed when the command ends."""
-    workspace = Workspace(load_settings(**flags), progress=_showing)
-    return click.get_current_context().with_resource(workspace)
+    load_engine(settings := load_settings(**flags))
+    return click.get_current_context().with_resource(Workspace(settings, progress=_showing))
 
 
 @contextmanager

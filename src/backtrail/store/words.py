@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from itertools import compress, count
+from itertools import accumulate, chain, compress
 from operator import add
 from typing import Any, NamedTuple
 
@@ -22,9 +22,9 @@ _ENDING = "(?:ing|ed|es|(?<!s)s|e)"
 _MAX_DEPTH = 50
 _NEIGHBOURS = 2
 """How far a phrase can reach beyond a compound that it takes apart."""
-_BREAK = ""
+_BREAK = "\0"
 """Stands between two texts, since a phrase does not run from one into the next."""
-_ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
+_SHORT = 32
 _LABELS = ("name", "tags", "metadata", "session_id", "user_id")
 _SAME_LENGTH_FOLDS = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B)} | {ord("İ"): ord("i")}
 
@@ -58,6 +58,15 @@ class Words(NamedTuple):
     """Of each word's stem and, in unspaced scripts, of each character and each adjacent pair."""
     wording: bytes
     """A byte of each word's hash, in order. A text holds a phrase only if its wording holds the phrase's."""
+
+
+class _Chunk(NamedTuple):
+    """What stands between two spaces."""
+
+    hashes: list[int]
+    wording: bytes
+    compounds: tuple[tuple[int, tuple[int, ...]], ...]
+    """The place of each in `wording`, and the hashes of its parts."""
 
 
 class Passage(NamedTuple):
@@ -95,33 +104,35 @@ def _stemmed(words: str) -> str:
 
 def words_of(texts: Iterable[str], *, parts: bool = True) -> Words:
     """With `parts`, `TimeoutError` is also two words, and `ORD20270104` also a number."""
-    words: list[str] = []
-    pairs: set[str] = set()
-    for text in map(_without_encoded, texts):
-        words += [_BREAK] * bool(words)
-        if text.isascii():
-            # Splitting is far quicker than matching.
-            words += text.translate(_ASCII_GAPS).split()
-        else:
-            words += _patterns().word.findall(_narrowed(text))
-            for phrase in _patterns().unspaced.findall(text):
-                pairs.update(map(add, phrase, phrase[1:]))
-    hashes = {word: _hash(word) for word in set(words)}
-    wording = bytes(map({word: value & 0xFF for word, value in hashes.items()}.__getitem__, words))
-    hashes.pop(_BREAK, None)
-    found, apart = {*hashes.values(), *map(xxh32_intdigest, map(str.encode, pairs))}, set[bytes]()
-    compounds = set(filter(_part_hashes, hashes)) if parts else ()
-    for at in compress(count(), map(compounds.__contains__, words)):
-        found.update(inner := _part_hashes(words[at]))
-        before, after = wording[max(at - _NEIGHBOURS, 0) : at], wording[at + 1 : at + 1 + _NEIGHBOURS]
-        apart.add(before + bytes([part & 0xFF for part in inner]) + after)
-    return Words(found, wording + b"".join(sorted(apart)))
+    chunks = f" {_BREAK} ".join(texts).split()
+    # Most chunks repeat, and splitting is far quicker than matching.
+    read = {chunk: _read_short(chunk) if len(chunk) < _SHORT else _read(chunk) for chunk in set(chunks)}
+    hashes = set(chain.from_iterable(chunk.hashes for chunk in read.values()))
+    wordings = {text: chunk.wording for text, chunk in read.items()} | {_BREAK: b"\0"}
+    wording, apart = b"".join(map(wordings.__getitem__, chunks)), set[bytes]()
+    if parts and (compounds := {text: chunk.compounds for text, chunk in read.items() if chunk.compounds}):
+        starts = accumulate(map(len, map(wordings.__getitem__, chunks)), initial=0)
+        for text, start in compress(zip(chunks, starts, strict=False), map(compounds.__contains__, chunks)):
+            for offset, inner in compounds[text]:
+                hashes.update(inner)
+                at = start + offset
+                before, after = wording[max(at - _NEIGHBOURS, 0) : at], wording[at + 1 : at + 1 + _NEIGHBOURS]
+                apart.add(before + _wording_of(inner) + after)
+    return Words(hashes, wording + b"".join(sorted(apart)))
 
 
-def _without_encoded(text: str) -> str:
-    if len(text) < 200 or max(map(len, text.split()), default=0) < 200:
-        return text
-    return _patterns().encoded.sub(" ", text)
+def _read(chunk: str) -> _Chunk:
+    patterns = _patterns()
+    text = chunk if len(chunk) < 200 else patterns.encoded.sub(" ", chunk)
+    words = patterns.word.findall(_narrowed(text))
+    hashes, compounds = list(map(_hash, words)), list(map(_part_hashes, words))
+    wording = _wording_of(hashes)
+    for phrase in () if text.isascii() else patterns.unspaced.findall(text):
+        hashes += map(xxh32_intdigest, map(str.encode, map(add, phrase, phrase[1:])))
+    return _Chunk(hashes, wording, tuple(compress(enumerate(compounds), compounds)))
+
+
+_read_short = lru_cache(maxsize=2**14)(_read)
 
 
 @lru_cache(maxsize=2**14)
@@ -134,6 +145,10 @@ def _part_hashes(word: str) -> tuple[int, ...]:
     if word.isalpha() and word[1:].islower():
         return ()
     return tuple(_hash(part) for part in _patterns().part.findall(word) if part != word)
+
+
+def _wording_of(hashes: Iterable[int]) -> bytes:
+    return bytes([value & 0xFF for value in hashes])
 
 
 def words_in(run: Run) -> Words:
