@@ -15,7 +15,7 @@ from tests.support.protocols import anthropic_messages, pieces
 SECRET = "sk-proj-" + "Zq7Xw2Vk9Jm4Hp6Rt8Yb3Nc5" * 2
 USAGE = {"inputTokens": 10, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 90, "outputTokens": 5}
 PROGRAM = """
-    import json, os, boto3, botocore.config, backtrail
+    import io, json, os, boto3, botocore.config, backtrail
 
     client = boto3.client(
         "bedrock-runtime", "us-east-1", endpoint_url=os.environ["SERVER_URL"], aws_access_key_id="id",
@@ -26,6 +26,7 @@ PROGRAM = """
     messages = [{"role": "user", "content": [{"text": "北京?"}]}]
     asked = {"modelId": CLAUDE, "messages": messages, "toolConfig": tools}
     invoked = {"modelId": CLAUDE, "body": json.dumps({"messages": [{"role": "user", "content": "北京?"}]})}
+    from_file = invoked | {"body": io.BytesIO(invoked["body"].encode())}
 
     def said(events):
         try:
@@ -38,7 +39,7 @@ PROGRAM = """
 
     print(client.converse(**asked)["output"]["message"]["content"][0]["text"][:2])
     print("".join(said(client.converse_stream(**asked)["stream"]))[:2])
-    print(json.load(client.invoke_model(**invoked)["body"])["content"][:1] != [])
+    print(json.load(client.invoke_model(**from_file)["body"])["content"][:1] != [])
     print("".join(said(client.invoke_model_with_response_stream(**invoked)["body"]))[:2])
     print(client.invoke_model(modelId="amazon.nova-canvas-v1:0", body="{}")["body"].read(3))
     print(*said(client.converse_stream(**asked | {"modelId": "amazon.nova-lite-v1:0"})["stream"]))

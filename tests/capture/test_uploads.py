@@ -41,6 +41,9 @@ STREAMED = """
         file = open("notes.txt", "rb")
         name, seekable, read, fileno = "pipe", lambda _: False, file.read, file.fileno
 
+    # The server reads only a body of a stated length, and would hang up while any other is being sent.
+    FORM = httpx2.Request("POST", URL, files={{"file": ("pipe", b"eleven long")}})
+
     def post(**body):
         return httpx2.post(URL, verify=False, **body)
 
@@ -53,7 +56,7 @@ STREAMED = """
     [
         'post(content=open("notes.txt", "rb"))',
         "asyncio.run(send_async())",
-        'post(files={"file": Pipe()})',
+        'post(files={"file": Pipe()}, headers={"content-length": FORM.headers["content-length"]})',
         'post(content=bytes(40_000_000) + open("notes.txt", "rb").read())',
     ],
 )
@@ -61,6 +64,7 @@ def test_any_other_body_replays_until_it_changes(project, server, sending):
     server.script(Response({"text": "hello"}))
     project.write("notes.txt", "first\nnotes")
     recorded = project.record(STREAMED.format(sending=sending))
+    assert b"first\nnotes" in server.requests[0].body.replace(b"\r", b"")
     assert project.cli("replay", "last").stdout == recorded.stdout
     project.write("notes.txt", "other\nnotes")
     assert "hello" not in project.cli("replay", "last", code=1).stdout

@@ -25,16 +25,23 @@ def describe_body(body: bytes) -> Any:
 
 def peek(body: Any) -> bytes | None:
     """What a client will send for `body`, if that can be known without using it up."""
-    if hasattr(body, "read"):
+    if hasattr(body, "read") and not hasattr(body, "__aiter__"):
         try:
-            body.seek(start := body.tell())
-            file, body = body, body.read()
-            file.seek(start)
+            body = _rest_of(body)
         except (AttributeError, OSError, ValueError):
             return None
     if isinstance(body, str):
         return body.encode(errors="replace")
     return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
+
+
+def _rest_of(file: Any) -> Any:
+    # A file that cannot be rewound raises here, before any of it is read.
+    file.seek(start := file.tell())
+    try:
+        return file.read()
+    finally:
+        file.seek(start)
 
 
 class Upload:
