@@ -233,6 +233,7 @@ ORDINARY = [
     "the token was charged to cus_Tg7Hq2Wm9Xc4Rb6Ln1Vz",
     "a key of type BetaBundleCredentialOAuth2ClientAuth",
     "login failed for ann2024@example.com, see issue#12",
+    "login: ssh deploy@web01, then npm i react@18 and set total = price1*quantity",
     "Please log in again, mia_li_3668!",
     "5110 5111 5112 5113 5513 5514 5515 5516 5517 5518 5519 5520",
 ]

@@ -86,7 +86,7 @@ def test_a_value_that_a_generator_yields_in_pieces_is_not_stored(project):
 
         @backtrail.tool
         def contacts():
-            yield from ["ann@corp.io", "bob@corp.io"]
+            yield from ["ann@corp.io", "bob@corp.io", ",", "138", "2475", "9061"]
 
         @backtrail.tool
         def download():
@@ -108,7 +108,7 @@ def test_a_value_that_a_generator_yields_in_pieces_is_not_stored(project):
     assert b"call 1381" not in stored
     assert b"or 1860" not in stored
     assert b"to carol" not in stored
-    assert project.cli("replay", "last").stdout == "2 5  today\n"
+    assert project.cli("replay", "last").stdout == "6 5  today\n"
 
 
 def test_users_whose_phone_numbers_share_a_stand_in_are_erased_apart(project, redactor):
@@ -136,3 +136,15 @@ def test_a_secret_that_is_typed_in_the_line_of_a_model_call_is_not_stored(projec
         ask("Use Zq8wX2vB7nM4kL9 please")
     """)
     assert b"Zq8wX2vB7nM4kL9" not in stored_bytes(project.home)
+
+
+def test_a_phone_number_that_a_result_names_is_hidden_where_it_is_passed_on(project):
+    project.record("""
+        import backtrail
+
+        find = backtrail.tool(lambda: {"user_id": 13824759000 + 61}, name="find")
+        orders = backtrail.tool(lambda uid: 3, name="orders")
+        orders(find()["user_id"])
+    """)
+    assert b"13824759061" not in stored_bytes(project.home)
+    assert "faithful" in project.cli("replay", "last").stderr

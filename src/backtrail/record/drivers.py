@@ -176,7 +176,7 @@ class _Items:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         is_model = isinstance(self._operation, Call) and self._operation.kind == "llm"
-        if is_model or all(isinstance(item, str) for item in self._items):
+        if is_model or all(type(item) is str for item in self._items):
             self._redact_across_items()
         if error is None or isinstance(error, GeneratorExit):
             self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
@@ -186,14 +186,11 @@ class _Items:
     def _redact_across_items(self) -> None:
         operation = self._operation
         recorder = operation.scope.recorder
-        redactor = recorder.content.redactor
+        is_tool = isinstance(operation, Call) and operation.kind == "tool"
+        redact = recorder.content.redactor.items if is_tool else recorder.content.redactor.chunks
         try:
-            texts = map(values.dump, self._items)
-            if isinstance(operation, Call) and operation.kind == "tool":
-                # These may be separate things, so a value that is whole in one must not take in the next.
-                texts = map(redactor.json, texts)
-            chunks = [loads(text) for text in texts]
-            for index in redactor.chunks(chunks):
+            chunks = [loads(values.dump(item)) for item in self._items]
+            for index in redact(chunks):
                 self._items[index] = restore_loosely(chunks[index])
         except Exception as bug:
             recorder.swallow(bug)

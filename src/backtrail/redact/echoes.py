@@ -1,49 +1,64 @@
-"""Credentials that were found beside their names, and may be quoted again with nothing to give them away."""
+"""Values that were found beside their names, and may be quoted again with nothing to give them away."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from backtrail.redact.engine import compiled
 from backtrail.redact.environment import MAX_CHARS, is_plain_word, rule_for
 from backtrail.redact.rule import Hit
 from backtrail.redact.scanner import Scanner
 
-_NAMED_KINDS = ("key", "password")
+_CREDENTIALS = ("key", "password")
+_NUMBERS = ("phone", "national_id", "card")
 _MIN_CHARS = 6
 _MIN_DIGITS = 8
 _UNMISTAKABLE_CHARS = 12
 """A shorter value may be part of another word, as `test123` is of `latest123`."""
-_MAX_VALUES = 32
+_FEW = 32
+"""For more needles than this, splitting the data into words is quicker than a search for each."""
+_BETWEEN_WORDS = r"(?:\\+(?:u[0-9a-fA-F]{4}|.)|\W)+"
 
 
 class Echoes:
-    def __init__(self, is_worth_hiding: Callable[[str], bool] = bool) -> None:
+    def __init__(self, is_worth_hiding: Callable[[str], bool] = bool, *, limit: int = _FEW) -> None:
         """`is_worth_hiding` is asked about a value when it is first quoted alone."""
-        self.needles: dict[str, bytes] = {}
-        """By value, a part of it that no escaping changes. Replaced whole, since threads share it."""
-        self._is_worth_hiding = is_worth_hiding
+        self.needles: dict[bytes, list[Hit]] = {}
+        """The values, by a part of each that no escaping changes. Replaced whole, since threads share it."""
+        self._known: dict[str, tuple[bytes, Hit]] = {}
+        self._is_worth_hiding, self._limit = is_worth_hiding, limit
         self._verdicts: dict[str, bool] = {}
 
     def note(self, hits: Sequence[Hit]) -> None:
-        named = [hit.value for hit in hits if hit.kind in _NAMED_KINDS and len(hit.value) >= _MIN_CHARS]
-        if new := [value for value in named if value not in self.needles and len(value) <= MAX_CHARS]:
-            latest = list(dict.fromkeys([*self.needles, *new]))[-_MAX_VALUES:]
-            self.needles = {value: self.needles.get(value) or _needle(value) for value in latest}
-            self._verdicts = {
-                value: is_so for value, is_so in self._verdicts.copy().items() if value in latest
-            }
+        new = [hit for hit in hits if hit.value not in self._known and _may_echo(hit)]
+        if not new:
+            return
+        # Neither one table nor any amount of numbers pushes out the credentials that came before.
+        known = self._known | {hit.value: (_needle(hit.value), hit) for hit in new[: self._limit // 2]}
+        kept = sorted(known.values(), key=lambda entry: entry[1].kind in _CREDENTIALS)[-self._limit :]
+        needles = defaultdict(list)
+        for needle, hit in kept:
+            needles[needle].append(hit)
+        known = {hit.value: (needle, hit) for needle, hit in kept}
+        self._verdicts = {value: is_so for value, is_so in self._verdicts.copy().items() if value in known}
+        self._known, self.needles = known, dict(needles)
 
     def may_find(self, data: bytes) -> bool:
-        return any(needle in data for needle in self.needles.values())
+        return bool(_counted(self.needles, data))
 
     def scan(self, data: bytes, named: Sequence[Hit] = ()) -> list[Hit]:
         """The places of each value that `data` holds more often than `named` accounts for."""
-        if not self.needles:
+        if not (needles := self.needles):
             return []
-        counts = Counter(hit.value for hit in named)
-        quoted = [value for value, needle in self.needles.items() if data.count(needle) > counts[value]]
-        return [hit for value in quoted if self._hides(value) for hit in _scanner_of(value).scan(data)]
+        accounted = Counter(hit.value for hit in named)
+        return [
+            place._replace(kind=known.kind)
+            for needle, count in _counted(needles, data).items()
+            for known in needles[needle]
+            if count > accounted[known.value] and self._hides(known.value)
+            for place in _scanner_of(known.value).scan(data)
+        ]
 
     def _hides(self, value: str) -> bool:
         verdicts = self._verdicts
@@ -59,8 +74,19 @@ def is_distinctive(value: str) -> bool:
     return bool(re.search(r"\d|\A[!-~]+\Z", value)) and not is_plain_word(value)
 
 
+def _may_echo(hit: Hit) -> bool:
+    is_number = hit.kind in _NUMBERS and hit.value.isdigit()
+    return (is_number or hit.kind in _CREDENTIALS) and _MIN_CHARS <= len(hit.value) <= MAX_CHARS
+
+
 def _needle(value: str) -> bytes:
-    return max(re.split(rb"\\.|\W", value.encode(errors="replace")), key=len)
+    return max(compiled(_BETWEEN_WORDS).split(value.encode(errors="replace")), key=len)
+
+
+def _counted(needles: dict[bytes, list[Hit]], data: bytes) -> dict[bytes, int]:
+    if len(needles) <= _FEW:
+        return {needle: data.count(needle) for needle in needles if needle in data}
+    return Counter(filter(needles.__contains__, compiled(_BETWEEN_WORDS).split(data)))
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from backtrail.redact.rule import Rule, escaped_or_not, follows, pattern_rule
 _OTHER_KINDS = "public|pub|primary|cache|idempotency|host|page|object|sort|partition|row|redacted"
 _NOT_AFTER = "".join(f"(?<!{kind})(?<!{kind}[ _-])" for kind in _OTHER_KINDS.split("|"))
 _NAMED_OTHERWISE = (
-    r"(?:(?i:\b(?:id|hash|md5|checksum|etag|commit|trace|request|order|ref|reference|address|fingerprint))"
+    r"(?:(?i:\b(?:id|hash|md5|checksum|etag|commit|trace|request|order|ref|reference|address|fingerprint|sha256))"
     rf"|[a-z_]I[Dd]|_id|编号|編號|单号|單號|哈希|地址)(?:[ :=#`{QUOTES}]|is|：|是|为|為){{0,6}}"
 )
 
@@ -27,7 +27,7 @@ _GAP = (
 )
 _RAW_GAP = r"(?:[^\x22\\.\n]|\\+[u/\x22]|\.\w)*?(?:(?:\\+n|\n)+(?:```[a-z]*(?:\\+n|\n))?[ \w+/-]*)?"
 _IS = r"(?:is|was|as) (?:my|the|your|our) (?:[\w-]+ ){0,2}"
-_IS_IN_CHINESE = "是|就是|这是|這是|作为|作為"
+_IS_IN_CHINESE = "是|就是|这是|這是|作为|作為|这个|這個"
 _WHOSE = r"(?:[\w \x80-\xf5]{1,18}?的)?(?: ?(?i:api) ?| )?"
 _RAW_WHOSE = rf"(?:(?:[\w \x80-\xf5]|\\+u)+{escaped_or_not('的')})?(?: ?(?i:api) ?| )?"
 
@@ -36,6 +36,8 @@ _TYPED = r"(?<![\w.@#$%&?=-])(\w[\w!@#$%^&*+~-]{7,40}+)(?![.(/=]\w)"
 _WORDS = r"(?:[A-Z]{0,2}[a-z]{3,}+|[A-Z]{2,5}(?![a-z])|In|To|Of|By|Id|\d{1,14}+|[-_/]|[vV])++"
 _OBJECT_ID = r"(?:[a-z]{2,10}[-_]){1,2}[A-Za-z0-9]+"
 """As in `cus_…` and `chatcmpl-…`."""
+_NO_PASSWORD = r"(?:[a-z\d_-]+|[A-Z\d_-]+)!|[a-z\d_-]+(?:@(?:[a-z][a-z\d-]*|\d\d?)|[*^][a-z\d_]+)"
+"""A name that ends an exclamation, a user at a host, a package at a version, or arithmetic."""
 
 
 def _is_opaque(hit: re.Match[bytes]) -> bool:
@@ -48,8 +50,7 @@ def _is_opaque(hit: re.Match[bytes]) -> bool:
 def _is_typed(hit: re.Match[bytes]) -> bool:
     """As sign-up forms demand: letters, a digit and a sign."""
     is_mixed = compiled(r"(?=.*\d)(?=.*[A-Za-z]{2})(?!.*%[0-9A-F]{2}).*(?:[!@$%^&*]|#(?!\d{1,3}\Z))")
-    is_exclaimed = compiled(r"(?:[a-z\d_-]+|[A-Z\d_-]+)!").fullmatch(hit[1])
-    return bool(is_mixed.match(hit[1])) and not is_exclaimed and is_given(hit)
+    return bool(is_mixed.match(hit[1])) and not compiled(_NO_PASSWORD).fullmatch(hit[1]) and is_given(hit)
 
 
 def _rules(

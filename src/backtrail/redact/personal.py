@@ -16,7 +16,7 @@ _TRIGGER_END = r"(?:\W|$)"
 _GAP = rf"(?:[ _-]?(?i:number|num|no\.?)|号码|號碼|字號|号|號)?(?:[\s:=#*\[{QUOTES}]|：|是|为|為|is){{0,8}}"
 
 _PHONE_NAMES = (
-    "phone|mobile|tel|fax|whatsapp|(?:call|text|reach|contact) me (?:at|on)|my number|"
+    "phone|mobile|my cell|tel|fax|whatsapp|(?:call|text|reach|contact) me (?:at|on)|my number|"
     "手机|手機|电话|電話|座机|市話|联系方式|聯絡方式"
 )
 _ID_NAMES = "ssn|social.security|id.?card|national.?id|身份证|身份證|身分證|证件|證件"

@@ -15,7 +15,7 @@ _PASSWORD = "password|passcode|pass:|requirepass|密码|密碼|口令"
 _BECOMES = "改成|改为|改為|修改为|修改成|设置为|設置為|设置成|设为|設為|设成|重置为|換成|换成|就是|还是|還是"
 _LINK = (
     r"(?: [|-]|\x27s| for [\w.@-]++ is| (?:is |was |has been )?(?:re)?set to| to| as| was| is (?:now|still)"
-    rf"|{_BECOMES})? ?"
+    rf"|(?:{_BECOMES})(?:了)?)? ?"
 )
 _OPENING_MARKS = "「|“|‘|（"
 _FIELD = "(?:selector|element|locator|field|label|placeholder)"
@@ -70,7 +70,8 @@ def _random_after(trigger: str, before: str) -> Rule:
 RULES = (
     pattern_rule(
         "password",
-        rf"{escaped_or_not(_PASSWORD)}(?:{escaped_or_not(_BECOMES)}|[ |\x27a-z.@-]{{0,24}} )? ?"
+        rf"{escaped_or_not(_PASSWORD)}(?:{escaped_or_not(_BECOMES)}{escaped_or_not('了')}?"
+        rf"|[ |\x27a-z.@-]{{0,24}} )? ?"
         rf"(?:{_RAW_Q})?[!#-+.-Z_a-z-]*\d",
         rf"(?i:{_PASSWORD})(?<![a-z]pass:)(?=[ \x27\x80-\xff]|(?<=[\x80-\xff])){_LINK}\x27?"
         rf"((?={_WORD}*\d){_WORD}{{5,}}(?![.,;:)?|]){_WORD})",
@@ -133,13 +134,20 @@ RULES = (
     ),
     _random_after(
         rf"(?i:key)(?: is | provided: | ?{escaped_or_not('是|为|為|：')} ?)",
-        r"(?<!public )(?<!primary )(?<![\w-])(?i:key)(?: is | provided: | ?(?:是|为|為|：) ?)",
+        r"(?<!public )(?<!primary )(?<!cache )(?<!idempotency )"
+        r"(?<![\w-])(?i:key)(?: is | provided: | ?(?:是|为|為|：) ?)",
     ),
     _random_after(
         rf"(?i:token|secret|api.?key) |{escaped_or_not('密钥|秘钥|密鑰|金鑰|令牌')}",
         r"(?<!page )(?<!next )(?i:token|secret|api.?key) |密钥|秘钥|密鑰|金鑰|令牌",
     ),
     # Kubernetes
+    pattern_rule(
+        "password",
+        r"PASSWORD(?:\\+n|\n) *value: ",
+        rf"PASSWORD\n *value: {_Q}?{OPENS_STRING}({_WORD}{{4,}}+)",
+        is_given,
+    ),
     _random_after(
         rf"key-data: |(?:{_VARIABLE})(?:\\+n|\n) *value: ", rf"key-data: |(?:{_VARIABLE})\n *value: "
     ),

@@ -10,13 +10,16 @@ from typing import Any
 from backtrail.jsontext import dumps, loads
 from backtrail.model.wire import Frame
 from backtrail.redact.echoes import Echoes, is_distinctive
+from backtrail.redact.labels import looks_random
 from backtrail.redact.rule import Hit
 from backtrail.redact.rulebook import Rulebook
 from backtrail.redact.scanner import apart
+from backtrail.redact.stand_ins import SECRET_KINDS
 from backtrail.redact.streams import Edit, redact_frames, redact_payloads
 from backtrail.settings import Settings
 
 _MAX_ROUNDS = 4
+_ECHOES_PER_RUN = 1000
 
 also_find: Callable[[bytes, list[Hit], Callable[[str, str], str]], list[Hit]] | None = None
 """A rerun's recording knows of more secrets. This gets the data, the hits so far and `Rulebook.stand_in`."""
@@ -32,13 +35,15 @@ class Redactor:
         """`text` for names, paths and lines of code, which come again and again and in every run."""
 
     def for_run(self, is_stored: Callable[[bytes], bool] = lambda _: False) -> "Redactor":
-        """The same rules, and each credential that they find is hidden wherever it turns up afterwards.
+        """The same rules, and a credential or number that they find is hidden wherever it turns up later.
 
         Not one that `is_stored` as it is already: hiding that protects nothing, and a replay that is
         served its stand-in could not tell that the program's own copy is the same.
         """
         twin = copy(self)
-        twin._of_run = Echoes(lambda value: is_distinctive(value) and not is_stored(dumps(value)[1:-1]))
+        twin._of_run = Echoes(
+            lambda value: is_distinctive(value) and not is_stored(dumps(value)[1:-1]), limit=_ECHOES_PER_RUN
+        )
         return twin
 
     def describe(self) -> dict[str, Any]:
@@ -76,6 +81,16 @@ class Redactor:
     def chunks(self, chunks: list[Any]) -> set[int]:
         """`stream` for a list of JSON data, which is changed in place. Answers where."""
         return redact_payloads(chunks, self._edits)
+
+    def items(self, texts: list[str]) -> set[int]:
+        """`chunks` for strings that may as well be separate things, which must not be joined into one."""
+        texts[:] = map(self.text, texts)
+        edges = set(accumulate((len(dumps(text)) - 2 for text in texts), initial=1))
+
+        def is_split(hit: Hit) -> bool:
+            return not {hit.start, hit.end} <= edges or (hit.kind in SECRET_KINDS and looks_random(hit.value))
+
+        return redact_payloads(texts, lambda data: self._edits_of(list(filter(is_split, self._hits(data)))))
 
     def replacements(self, data: bytes) -> dict[str, str]:
         """The live value, unescaped, behind each stand-in that `json(data)` adds, in order."""

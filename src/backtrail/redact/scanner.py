@@ -46,19 +46,20 @@ class Scanner:
 
     def _built_in(self, data: bytes) -> Iterator[Hit]:
         text = without_media(data)
-        trigger = self._triggers.first(text)
+        trigger, read_to = self._triggers.first(text), 0
         while trigger:
             start, end = trigger
             while (trigger := self._triggers.first(text, end)) and trigger[0] < end + 2 * _MARGIN_BYTES:
                 end = trigger[1]
-            hits = self._around(data, start, end)
+            hits, read_to = self._around(data, start, end, read_to)
             yield from hits
             covered = max((hit.end for hit in hits if hit.start < end + _MARGIN_BYTES), default=0)
             if trigger and trigger[1] <= covered:
                 trigger = self._triggers.first(text, covered - 1)
 
-    def _around(self, data: bytes, start: int, end: int) -> list[Hit]:
-        reach = 2 * _MARGIN_BYTES
+    def _around(self, data: bytes, start: int, end: int, read_to: int) -> tuple[list[Hit], int]:
+        """The values by a trigger, and how far the far-reaching rules have now read."""
+        reach, is_read = 2 * _MARGIN_BYTES, end < read_to
         while True:
             flat = Flat(data, max(0, start - _MARGIN_BYTES), end + reach)
             rules = [self._rules[index] for index in sorted(self._triggered(flat.text))]
@@ -66,12 +67,16 @@ class Scanner:
             found = [
                 Hit(*span[:2], rule.kind, span[2])
                 for rule in rules
+                if not (rule.far_reaching and is_read)
                 for span in rule.find(flat)
                 if rule.far_reaching or flat.raw_offset(span[0]) < end + _MARGIN_BYTES
             ]
             if end + reach >= len(data) or all(hit.end < len(flat.text) - _EDGE_BYTES for hit in found):
-                return [hit for hit in _placed(flat, found) if hit.end >= start and hit.end > hit.start]
+                hits = [hit for hit in _placed(flat, found) if hit.end >= start and hit.end > hit.start]
+                return hits, read_to
             reach *= 8
+            if not is_read:
+                read_to = end + reach - 2 * _MARGIN_BYTES
 
 
 @lru_cache(maxsize=4)
@@ -101,7 +106,8 @@ def _without_syntax(data: bytes, hits: list[Hit]) -> list[Hit]:
 
 def _placed(flat: Flat, hits: list[Hit]) -> Iterable[Hit]:
     """`hits` at their places in the document, without those that a redaction has already been at."""
-    taken = stand_in_spans(flat.text) if hits else []
+    # After a backslash, the first letter of a stand-in reads as an escape.
+    taken = stand_in_spans(flat.text.replace(b"\r" + b"edacted-", b"redacted-")) if hits else []
     for hit in hits:
         index = bisect_right(taken, hit.start, key=lambda span: span[1])
         if index == len(taken) or taken[index][0] >= hit.end:

@@ -108,7 +108,7 @@ def _runs_of(workspace: Workspace, kind: str, value: str) -> list[str]:
         with suppress(RunNotFoundError):
             return [workspace.resolve(value)]
         return []
-    condition = workspace.store.among(f"runs.{kind}_id", workspace.typed.forms(value))
+    condition = workspace.store.among(f"runs.{kind}_id", workspace.typed.identities(value))
     return [run_id for (run_id,) in queries.select(workspace.store, "runs.id", condition)]
 
 

@@ -29,6 +29,13 @@ class TypedValues:
             return [value]
         return list(dict.fromkeys([value, self.redacted(value), *self._redactor.stand_ins_for(value)]))
 
+    def identities(self, value: str) -> list[str]:
+        """`forms` for the id of a user or a session, without a short stand-in that another's may share."""
+        if not self._may_be_redacted(value):
+            return [value]
+        long_forms = (form for form in self.forms(value) if "redacted-" in form)
+        return list(dict.fromkeys([self._redactor.identity(value), value, *long_forms]))
+
     def query(self, query: RunQuery, matches: Callable[[RunQuery], bool]) -> RunQuery:
         """`query`, with its user, session and tags each in the first form that `matches` any run."""
 
@@ -36,8 +43,9 @@ class TypedValues:
             def exists(form: str) -> bool:
                 return matches(replace(RunQuery(limit=1), **{field: [form] if field == "tags" else form}))
 
-            forms = self.forms(value)
-            return next(filter(exists, forms), self.redacted(value)) if len(forms) > 1 else value
+            forms = self.forms(value) if field == "tags" else self.identities(value)
+            unmatched = self.redacted(value) if field == "tags" else forms[0]
+            return next(filter(exists, forms), unmatched) if len(forms) > 1 else value
 
         for field in ("user_id", "session_id"):
             if value := getattr(query, field):
