@@ -40,27 +40,31 @@ class Row(NamedTuple):
     met: bool
 
 
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def versus(measure: str, ours: float, peer_name: str, peer: float, unit: str, times_less: float) -> Row:
     """A figure that should be `times_less` times less than a peer's."""
     ratio = peer / ours if ours > 0 else float("inf")
     # A figure is often a difference of two times, and so may be lost in their noise.
-    result = f"{ours:,.4g} {unit}" + f" ({ratio:,.1f}x less)" * (ours > 0 and peer > 0)
+    result = f"{_figure(ours)} {unit}" + f" ({ratio:,.1f}x less)" * (ours > 0 and peer > 0)
     return Row(
-        measure, result, f"{peer_name} {peer:,.4g} {unit}", f"{times_less:g}x less", ratio >= times_less
+        measure, result, f"{peer_name} {_figure(peer)} {unit}", f"{times_less:g}x less", ratio >= times_less
     )
 
 
 def versus_best(measure: str, ours: float, peers: Mapping[str, float], unit: str, times_less: float) -> Row:
     """Judged against the best of `peers`, which is named first."""
     if not peers:
-        return Row(measure, f"{ours:,.4g} {unit}", "no peer ran", f"{times_less:g}x less", False)
+        return Row(measure, f"{_figure(ours)} {unit}", "no peer ran", f"{times_less:g}x less", False)
     best, *others = sorted(peers, key=peers.__getitem__)
     row = versus(measure, ours, best, peers[best], unit, times_less)
-    return row._replace(peer=", ".join([row.peer, *(f"{name} {peers[name]:,.4g}" for name in others)]))
+    return row._replace(peer=", ".join([row.peer, *(f"{name} {_figure(peers[name])}" for name in others)]))
 
 
 def under(measure: str, ours: float, limit: float, unit: str) -> Row:
-    return Row(measure, f"{ours:,.4g} {unit}", "", f"under {limit:,g} {unit}", ours < limit)
+    return Row(measure, f"{_figure(ours)} {unit}", "", f"under {limit:,g} {unit}", ours < limit)
 
 
 def report(*rows: Row) -> None:

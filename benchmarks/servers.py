@@ -1,5 +1,6 @@
 """`backtrail serve` and its peers, each started, fed and asked in the same way."""
 
+import json
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import httpx2
 
@@ -126,28 +127,40 @@ class Phoenix(Server):
 
     venv = "phoenix"
     command = "phoenix.server.main serve"
+    span_mark = '"spanId"'
 
     def wait_until_stored(self, spans: int) -> None:
         stored, grew_at = 0, time.monotonic()
-        while (now := self._project("recordCount")["recordCount"]) < spans:
+        while (now := self._stored_spans()) < spans:
             if now > stored:
                 stored, grew_at = now, time.monotonic()
             elif time.monotonic() - grew_at > _PATIENCE_S:
                 raise SystemExit(f"Phoenix stored only {stored:,} of {spans:,} spans.")
-            time.sleep(0.5)
+            time.sleep(1)
 
     def list_runs(self, word: str = "") -> str:
         if not word:
             return self.get("/v1/projects/default/traces", limit=50)
         spans = f"spans(first: 50, filterCondition: \"'{word}' in input.value or '{word}' in output.value\")"
-        return str(self._project(spans + "{ edges { node { context { traceId } } } }"))
+        return self._of_project(spans + "{ edges { node { context { traceId } } } }")
 
     def open_run(self, trace: str) -> str:
-        return self.get("/v1/projects/default/spans", trace_id=trace)
+        # By GraphQL, as its pages do, which is quicker than its REST API.
+        span = "name spanId parentId startTime endTime statusCode attributes"
+        spans = f"spans(first: 100) {{ edges {{ node {{ {span} }} }} }}"
+        return self._ask(f"query($id: String!) {{ getTraceByOtelId(traceId: $id) {{ {spans} }} }}", id=trace)
 
-    def _project(self, fields: str) -> Any:
-        query = {"query": f'{{ project: getProjectByName(name: "default") {{ {fields} }} }}'}
-        return self.client.post("/graphql", json=query).raise_for_status().json()["data"]["project"]
+    def _stored_spans(self) -> int:
+        return int(json.loads(self._of_project("recordCount"))["data"]["project"]["recordCount"])
+
+    def _of_project(self, fields: str) -> str:
+        return self._ask(f'{{ project: getProjectByName(name: "default") {{ {fields} }} }}')
+
+    def _ask(self, query: str, **variables: str) -> str:
+        reply = self.client.post("/graphql", json={"query": query, "variables": variables})
+        if '"errors":' in reply.raise_for_status().text:
+            raise SystemExit(f"Phoenix refused a query: {reply.text}")
+        return reply.text
 
 
 def peer_servers() -> list[type[Server]]:
