@@ -61,7 +61,8 @@ def _rules(
     raw_word = rf"(?:(?i:{english})s?(?:{_WORD_END}|\\+[un])|{escaped_or_not(chinese)})"
     after = pattern_rule(kind, f"{raw_word}{_RAW_GAP}{hint}", f"{word}{_GAP}{value}", accept)
     words = f"{english}|{chinese}"
-    raw_is = f"(?: {_IS}| ?{escaped_or_not(_IS_IN_CHINESE)}{_RAW_WHOSE})"
+    # Each value has a digit. Without it, every "was the" in prose would lead the scan into its rarer states.
+    raw_is = rf"(?:\d[!-+/-9=@-z~-]* {_IS}| ?{escaped_or_not(_IS_IN_CHINESE)}{_RAW_WHOSE})"
     before = pattern_rule(
         kind,
         rf"(?:`|\\*[{QUOTES}])?{raw_is}{escaped_or_not(words)}",
