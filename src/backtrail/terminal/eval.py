@@ -1,12 +1,12 @@
 """An evaluation's report, and the list of stored ones."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from backtrail.evals.figures import rates_by_tag
 from backtrail.evals.model import CLASSES, CaseChange, CaseResult, Comparison, Evaluation
 from backtrail.model.formatting import cost, count, duration, excerpt, local_time, percent, short_id
+from backtrail.shell import command_line
 from backtrail.terminal.lines import hanging, joined, labelled, paragraphs, wrap
 from backtrail.terminal.listing import Column, Listing
 from backtrail.terminal.text import Line, marked
@@ -140,5 +140,5 @@ def _next(evaluation: Evaluation) -> Iterator[Line]:
     elif not evaluation.comparison:
         yield [
             ("After a change, add ", "muted"),
-            *marked(f"--baseline {shlex.quote(evaluation.name)}", "command"),
+            *marked(f"--baseline {command_line(evaluation.name)}", "command"),
         ]

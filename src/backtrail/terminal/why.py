@@ -1,7 +1,6 @@
 """A diagnosis: the story, the steps to look at, and each finding with its evidence and remedy."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from backtrail.analysis.diagnosis.language import counted, say
 from backtrail.model.findings import Diagnosis, Finding
 from backtrail.model.formatting import excerpt, short_id
 from backtrail.model.run import Run
+from backtrail.shell import command_line
 from backtrail.terminal.lines import hanging, joined, paragraphs, wrap
 from backtrail.terminal.show import name_line
 from backtrail.terminal.text import Line, marked, tone
@@ -114,7 +114,7 @@ def _opinion(run: Run, opinion: "Opinion", width: int) -> Iterator[Line]:
 
 def _next(run: Run, diagnosis: Diagnosis, typed: str) -> Iterator[Line]:
     is_file = os.path.isfile(typed)
-    ref = shlex.quote(typed) if is_file else short_id(run.id)
+    ref = command_line(typed) if is_file else short_id(run.id)
     step = next((suspect.step for suspect in diagnosis.suspects if suspect.step), None)
     command = f"backtrail show {ref}" + (f" --step {step}" if step else "")
     yield [(say("Next: "), "muted"), *marked(command, "command")]
