@@ -56,6 +56,14 @@ def test_what_is_joined_to_a_fresh_id_must_be_the_same():
     assert differs("6f1c2a9e-0001", "12345678-0002", UUIDS[1])
 
 
+@pytest.mark.parametrize("form", ["ORD{at:.0f}", "ORD{at:.3f}", "{day}A", "ORD{day}_{clock}"])
+def test_a_moment_is_forgiven_between_letters_that_could_be_hex(form):
+    was = form.format(at=RECORDED.start, day="20270104", clock="000100")
+    now = form.format(at=LIVE.start, day="20270105", clock="120000")
+    assert (differs(was, now, UUIDS[0]), lost(was, now)) == (None, None)
+    assert differs(was, now.replace("D", "E").replace("A", "B"), UUIDS[0])
+
+
 @pytest.mark.parametrize(
     ("was", "now"),
     [
@@ -82,6 +90,7 @@ def test_printed_lines_that_differ_by_chance_are_the_same(was, now):
     ("was", "now"),
     [
         ("total 12345678", "total 12345679"),
+        ("order ORD12345678", "order ORD12345679"),
         ("00:01:02 total 42", "12:00:00 total 43"),
         ("total 42 after 1.234567", "total 43 after 0.012345"),
         (f"accuracy {2 / 3}", f"accuracy {1 / 3}"),

@@ -167,6 +167,19 @@ def test_a_fork_reaches_the_model_from_a_worker_and_names_the_shells_that_it_cou
     assert ([line.split()[-1] for line in unguarded], len(server.requests)) == (["agent.py", "worker.py"], 2)
 
 
+def test_a_fork_reaches_the_model_from_a_worker_that_the_recording_lacks(lab):
+    lab.project.write("worker.py", "from kit import ask\nprint(ask('Hello')['content'])")
+    lab.record("""
+        import subprocess, sys, backtrail
+
+        @backtrail.tool
+        def is_hard(): return False
+
+        if is_hard(): subprocess.run([sys.executable, "worker.py"])
+    """)
+    assert lab.fork("--at", 1, "--result", "true").stdout == "ok\n"
+
+
 def test_a_tool_that_init_makes_live_may_connect(lab, server):
     server.answer = lambda request: Response({})
     lab.record("""

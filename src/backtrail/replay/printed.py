@@ -11,7 +11,7 @@ from backtrail.record.stdout import closing_output
 from backtrail.replay.aftermath import has_agent_answer, seen
 from backtrail.replay.difference import Difference
 from backtrail.replay.tape import outermost_steps
-from backtrail.replay.volatile import FreshUuids, shape_of, stand_in_kind
+from backtrail.replay.volatile import FreshUuids, moment_in, shape_of, stand_in_kind
 
 OUTPUT = "standard output"
 
@@ -30,7 +30,9 @@ _PLACE = (
     r"|\btmp[a-z0-9_]{8}\b"
 )
 """An address in memory, a process id, an absolute path or a temporary name."""
-_ID = r"(?i)(?:\w+_)?(?=.*[a-f])[0-9a-f-]+"
+_HEX = r"(?i)(?:\w+_)?(?=.*[a-f])[0-9a-f-]+"
+_SIGN_OF_ID = r"[a-f][^_]*$|(?:-\w+){4}"
+"""Capitals are none, or `ORD12345678` would be an id."""
 _DATE_REPR = r"date(?:time)?\((\d{4}), (\d+), (\d+)(?:, (\d+), (\d+))?(?:, \d+)*"
 _WORD = r"\0|(?:(?<!\w)-)?\d+(?:\.\d+)?(?:e-\d+)?|[A-Za-z]+|[^\W\d]"
 """Spaces, rules and boxes depend on the terminal. A NUL holds the place of an id or a moment."""
@@ -74,10 +76,12 @@ class Printout(NamedTuple):
         return [next(tokens) if word == "\0" else self._plain(word) for word in re.findall(_WORD, text)]
 
     def _token(self, token: str) -> _Word:
-        is_id = re.fullmatch(_ID, token) or self.uuids.explains(token, token)
+        is_hex = re.fullmatch(_HEX, token)
+        is_id = (is_hex and re.search(_SIGN_OF_ID, token)) or self.uuids.explains(token, token)
         is_duration = re.match(r"0?0:\d\d:\d\d", token)
-        is_volatile = bool(is_id or is_duration or stand_in_kind(token)) or self.period.owns(token)
-        return _Word(token, is_volatile, f"id of {len(token)}" if is_id else None)
+        is_volatile = bool(is_id or is_duration or stand_in_kind(token)) or self.period.owns(moment_in(token))
+        may_be_id = is_id or (is_hex and not is_volatile)
+        return _Word(token, is_volatile, f"id of {len(token)}" if may_be_id else None)
 
     def _plain(self, word: str) -> _Word:
         """`print(time.time() - started)` gives more decimals than a result has, within the run's time."""

@@ -20,6 +20,8 @@ from backtrail.replay.swapping import swapped
 _INVENTED_CALL_ID = ("call_", "pyd_ai_")
 _CALL_ID = rf"(?:{'|'.join(_INVENTED_CALL_ID)})[0-9a-f]{{20,32}}"
 _HEX_ID = r"[0-9a-fA-F]{8,}(?:-[0-9a-fA-F]{4,12})*"
+_STAMPED = r"[a-fA-F]+(?:\d{10}\.\d+|20\d{6}[T_-]\d{6}\b)"
+"""A timestamp that `_HEX_ID` would cut short, as after the D of `ORD20270104_093000`."""
 _UUID_MAKERS = frozenset({"uuid1", "uuid4", "uuid6", "uuid7", "uuid8"})
 _LEAST_DIGITS = 8
 
@@ -79,7 +81,13 @@ def _spans_between(text: str, start: int, stop: int) -> Iterator[tuple[int, int]
 def _pattern() -> Any:
     import re2
 
-    return re2.compile("|".join((_CALL_ID, periods.PATTERN, _HEX_ID)))
+    return re2.compile("|".join((_CALL_ID, periods.PATTERN, _STAMPED, _HEX_ID)))
+
+
+def moment_in(token: str) -> str:
+    """A token without the letters that read as hex digits beside a timestamp, as in `ORD20270104A`."""
+    bare = token.strip("abcdefABCDEF-")
+    return bare if re.match(r"\d{8}", bare) else token
 
 
 def stand_in_kind(token: str) -> str | None:
@@ -197,7 +205,7 @@ class Bindings:
         """Whether live text holds an id or a moment of this execution's own."""
         is_made, period = self._fresh_uuids.explains, self._live_period()
         return any(
-            token.startswith(_INVENTED_CALL_ID) or is_made(token, token) or period.owns(token)
+            token.startswith(_INVENTED_CALL_ID) or is_made(token, token) or period.owns(moment_in(token))
             for token in shape_of(text).tokens
         )
 
@@ -208,8 +216,9 @@ class Bindings:
             return "uuid"
         kinds = {stand_in_kind(recorded), stand_in_kind(live)}
         if kinds == {None}:
-            is_own = self._recorded_period.owns(recorded) and self._live_period().owns(live)
-            return "time" if is_own else None
+            was, now = moment_in(recorded), moment_in(live)
+            is_own = self._recorded_period.owns(was) and self._live_period().owns(now)
+            return "time" if is_own and recorded.replace(was, now) == live else None
         if kinds <= SECRET_KINDS:
             return "credential"
         return "stand-in" if len(kinds) == 1 and not self._same_key() else None

@@ -46,8 +46,7 @@ class Children:
         @wraps(start)
         def start_guarded(child: Any, /, args: Any, *more: Any, **options: Any) -> None:
             with ExitStack() as stack:
-                is_sealed = self._guard(options, stack, runs_on=sys._getframe(1).f_code not in _WAITING)
-                is_held = (is_sealed and not self.hosts.ports) or _guards_itself(args, options.get("env"))
+                is_held = self._guard(args, options, stack, runs_on=sys._getframe(1).f_code not in _WAITING)
                 stack.callback(_starting_held.reset, _starting_held.set(is_held))
                 start(child, args, *more, **options)
 
@@ -58,20 +57,27 @@ class Children:
         with swapped(subprocess.Popen, "__init__", start_guarded), swapped(os, "system", system):
             yield
 
-    def _guard(self, options: dict[str, Any], stack: ExitStack, *, runs_on: bool) -> bool:
-        """Change the options of a `Popen`, and say whether they now seal it."""
+    def _guard(self, args: Any, options: dict[str, Any], stack: ExitStack, *, runs_on: bool) -> bool:
+        """Change the options of a `Popen`, and say whether it is then held."""
+        guards_itself = _guards_itself(args, options.get("env"))
         if self.is_live() or (runs_on and self.has_named_live_tools()):
-            return False
+            return guards_itself
         env = os.environ if options.get("env") is None else options["env"]
         decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
         options["env"] = with_dead_proxy(decoded, self.hosts.names)
-        if self.sealed or self.may_make_live_calls or (runs_on and self.has_marked_live_tools):
-            return False
+        # One that guards itself may make live calls, though the recording has no such process.
+        if (
+            guards_itself
+            or self.sealed
+            or self.may_make_live_calls
+            or (runs_on and self.has_marked_live_tools)
+        ):
+            return guards_itself
         if (seal := stack.enter_context(landlock.prepared(self.hosts.ports))) is None:
             return False
         own = options.get("preexec_fn") or bool
         options["preexec_fn"] = lambda: (seal(), own())
-        return True
+        return not self.hosts.ports
 
 
 def _guards_itself(args: Any, env: Mapping[Any, Any] | None) -> bool:
