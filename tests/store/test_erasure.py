@@ -17,6 +17,7 @@ from backtrail.store.interface import Label
 from backtrail.store.labels import word_for
 from backtrail.store.words import words_of
 from backtrail.workspace import erasure, retention
+from backtrail.workspace.turns import turn
 from tests.store.runs import EVERYTHING, Script, add, found, listed
 
 SECRET = "xylophonequartz"
@@ -193,6 +194,13 @@ def test_a_server_receives_while_the_file_is_rewritten(open_workspace, project, 
     assert (listed(server), server.events(new.id)) == ([new.id], new.events)
     erase(workspace, new.id)
     assert holders(project.home, SECRET) == holders(project.home, "newcomer") == []
+
+
+def test_a_users_runs_include_those_received_during_another_erasure(open_workspace, project):
+    workspace, run = open_workspace(), Script(user_id="ann").end()
+    with turn(project.home, "erase"):
+        workspace.receive(run.events)
+        assert erasure.named_runs(workspace, [], users=["ann"]) == [run.id]
 
 
 def test_nothing_is_removed_if_a_name_is_unknown_or_ambiguous_or_a_run_is_live(workspace, project):

@@ -78,6 +78,20 @@ def test_a_run_that_has_the_words_apart_is_not_opened(workspace, monkeypatch, ph
     assert found(workspace, f'"{phrase}"') == opened == [wanted]
 
 
+def test_a_phrase_reaches_from_a_part_of_a_compound_to_any_length(workspace):
+    ids = add(workspace, Script().llm("ORD20270104已经发货了", "got ReadTimeout: ConnectError at last").end())
+
+    for phrase in ("20270104已经发货了", "timeout connect", "got read timeout connect error at last"):
+        assert found(workspace, f'"{phrase}"') == ids
+
+
+def test_a_text_of_many_numbers_is_found(workspace):
+    text = " ".join(map(str, range(100, 345)))
+    ids = add(workspace, Script().llm(text).end())
+
+    assert found(workspace, text) == ids
+
+
 def test_a_run_that_was_indexed_without_its_wording_is_still_found(workspace):
     (run_id,) = add(workspace, Script().llm("red apple").end())
     (entry,) = workspace.indexer.entries([run_id])

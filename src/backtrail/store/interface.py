@@ -51,7 +51,7 @@ class Wanted(NamedTuple):
 
     hashes: Collection[int]
     phrases: Sequence[bytes] = ()
-    """The wording of each group that must stand together."""
+    """Pieces of wording, for the words that must stand together."""
 
 
 AnyWords = Sequence[Wanted]

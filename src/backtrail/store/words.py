@@ -21,7 +21,7 @@ _ENDING = "(?:ing|ed|es|(?<!s)s|e)"
 
 _MAX_DEPTH = 50
 _NEIGHBOURS = 2
-"""How far a phrase can reach beyond a compound that it takes apart."""
+"""How many words are kept on each side of a compound that is taken apart."""
 _BREAK = "\0"
 """Stands between two texts, since a phrase does not run from one into the next."""
 _SHORT = 32
@@ -57,7 +57,13 @@ class Words(NamedTuple):
     hashes: set[int]
     """Of each word's stem and, in unspaced scripts, of each character and each adjacent pair."""
     wording: bytes
-    """A byte of each word's hash, in order. A text holds a phrase only if its wording holds the phrase's."""
+    """A byte of each word's hash, in order. A text holds a phrase only if it holds the phrase's `pieces`."""
+
+    @property
+    def pieces(self) -> list[bytes]:
+        """Of the wording, each short enough to be found beside a part of a compound."""
+        starts = range(max(len(self.wording) - _NEIGHBOURS, 1)) if len(self.wording) > 1 else ()
+        return [self.wording[start : start + _NEIGHBOURS + 1] for start in starts]
 
 
 class _Chunk(NamedTuple):
@@ -112,12 +118,16 @@ def words_of(texts: Iterable[str], *, parts: bool = True) -> Words:
     wording, apart = b"".join(map(wordings.__getitem__, chunks)), set[bytes]()
     if parts and (compounds := {text: chunk.compounds for text, chunk in read.items() if chunk.compounds}):
         starts = accumulate(map(len, map(wordings.__getitem__, chunks)), initial=0)
+        # What came before, with its compounds apart too.
+        lead, done = b"", 0
         for text, start in compress(zip(chunks, starts, strict=False), map(compounds.__contains__, chunks)):
             for offset, inner in compounds[text]:
                 hashes.update(inner)
                 at = start + offset
                 before, after = wording[max(at - _NEIGHBOURS, 0) : at], wording[at + 1 : at + 1 + _NEIGHBOURS]
-                apart.add(before + _wording_of(inner) + after)
+                own = _wording_of(inner)
+                lead, done = (lead + wording[done:at])[-_NEIGHBOURS:] + own, at + 1
+                apart.update((before + own + after, lead + after))
     return Words(hashes, wording + b"".join(sorted(apart)))
 
 

@@ -114,4 +114,6 @@ def _runs_of(workspace: Workspace, kind: str, value: str) -> list[str]:
 
 def _index_everything(workspace: Workspace) -> None:
     workspace.fold()
+    # While another erasure lasts, folding leaves these waiting.
+    workspace.inbox.empty()
     workspace.indexer.catch_up(workspace.indexer.pending())

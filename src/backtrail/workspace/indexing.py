@@ -27,7 +27,7 @@ from backtrail.workspace.notices import Notices
 if TYPE_CHECKING:
     from backtrail.store.entries import Entry
 
-ROWS_VERSION = 3
+ROWS_VERSION = 4
 """Raised whenever `store.entries` derives something else from the same run."""
 
 BATCH_RUNS = 200

@@ -22,6 +22,8 @@ _TERM = re.compile(r'"([^"]+)"|“([^”]+)”|「([^」]+)」|(\S+)')
 _BEFORE_CHARS, _AFTER_CHARS = 30, 90
 _SNIPPETS = 3
 _PAGE_RUNS = 200
+_MAX_READINGS, _MAX_WORDS, _MAX_PIECES = 64, 32, 16
+"""What the index is asked for, since a database takes a query of only so many terms."""
 
 
 class Snippet(msgspec.Struct):
@@ -63,7 +65,7 @@ def _readings(text: str, typed: TypedValues) -> list[tuple[str, ...]]:
     if len(terms) > 1:
         for index, term in enumerate(terms):
             readings += [(*terms[:index], form, *terms[index + 1 :]) for form in typed.forms(term)[1:]]
-    return list(dict.fromkeys(readings))
+    return list(dict.fromkeys(readings))[:_MAX_READINGS]
 
 
 def _hits(
@@ -93,7 +95,8 @@ def _hits(
 def _wanted(terms: Sequence[str]) -> Wanted:
     each = [words.words_of([term], parts=False) for term in terms]
     hashes = {word for term in each for word in term.hashes}
-    return Wanted(hashes, [term.wording for term in each if len(term.wording) > 1])
+    pieces = [piece for term in each for piece in term.pieces]
+    return Wanted(sorted(hashes)[:_MAX_WORDS], pieces[:_MAX_PIECES])
 
 
 def _term(text: str) -> _Term:
