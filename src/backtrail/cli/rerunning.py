@@ -1,8 +1,5 @@
 """What `replay`, `fork`, `bisect` and `chaos` share: their options, and how they reach the program."""
 
-import os
-import shlex
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +14,7 @@ from backtrail.cli.common import RUN_HELP
 from backtrail.errors import BacktrailError, NoVerdictError
 from backtrail.jsontext import dumps
 from backtrail.replay.isolation.hosts import host_and_port
+from backtrail.shell import command_line
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
@@ -86,8 +84,7 @@ def retyped(ref: str, tools_to_allow: Sequence[str]) -> str | None:
         words = words[1:]
     allowed = f"--live-tools={','.join(tools_to_allow)}"
     ending = ["--", *program] if program else []
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["backtrail", str(context.info_name), ref, *words, allowed, *ending])
+    return command_line("backtrail", str(context.info_name), ref, *words, allowed, *ending)
 
 
 def _is_bare(words: Sequence[str], index: int) -> bool:

@@ -1,5 +1,4 @@
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +7,7 @@ import click
 from backtrail.cli.common import open_workspace, run_argument
 from backtrail.cli.rerunning import RerunCommand, RerunOptions, rerun_options
 from backtrail.errors import BacktrailError
+from backtrail.shell import command_line
 
 if TYPE_CHECKING:
     from backtrail.model.run import Run
@@ -76,7 +76,7 @@ def _tell(workspace: "Workspace", run: "Run", test: Path) -> None:
             "It does not prove a fix.",
             style="warn",
         )
-    commands = [f"pytest {shlex.quote(test.as_posix())}"]
+    commands = [f"pytest {command_line(test.as_posix())}"]
     if has_failed(run) or workspace.diagnose(run).health == "unhealthy":
         is_miss = run.status == "ok" and missed_goal(run)
         console.print(
