@@ -13,5 +13,5 @@ def load_engine(settings: Settings) -> None:
         # chdb takes pyarrow, and with it numpy, if it can be imported. `None` says that it cannot.
         sys.modules["pyarrow"] = None  # type: ignore[assignment]
         with suppress(ImportError):
-            importlib.import_module("chdb")
+            importlib.import_module("chdb.state")
         del sys.modules["pyarrow"]
