@@ -95,6 +95,8 @@ def test_printed_lines_that_differ_by_chance_are_the_same(was, now):
         ("total 42 after 1.234567", "total 43 after 0.012345"),
         (f"accuracy {2 / 3}", f"accuracy {1 / 3}"),
         ("score 0.5", "score 0.123456789"),
+        ("spent $0.000123", "spent $0.000456"),
+        ("相似度 0.8123456", "相似度 0.4123456"),
         ("due 2020-02-02", time.strftime("due %Y-%m-%d", time.gmtime(LIVE.start))),
     ],
 )

@@ -23,6 +23,11 @@ _TIMING = (
     rf"(?i)\d ?{_UNIT}|\d ?\w{{0,9}}/s\b|\b(?:elapsed|took|latency|duration)(?![a-z])|耗时|用时"
     r"|(?:time|time taken|seconds|_m?s|(?:done|finished|completed) in)\W{1,3}\d+(?:\.\d|e-)"
 )
+_FIGURE = (
+    r"(?i)[$¥￥€£]|(?<![a-z])(?:cost|price|usd|score|loss|prob|similarity|distance|accuracy|confidence|mean)"
+    r"|费用|成本|价格|得分|分数|概率|相似度|准确率|置信度"
+)
+"""What makes a small number with many decimals a result, and no timing."""
 _AMOUNT = rf"(?i)\d+(?:[.,:]\d+)*(?:e-\d+)?(?: ?(?:{_UNIT}|(?:h|m|mins?|minutes?|分钟?)(?![a-z])))?"
 """With its unit, which depends on its size."""
 _PLACE = (
@@ -72,8 +77,9 @@ class Printout(NamedTuple):
         if re.search(_TIMING, text):
             text = re.sub(_AMOUNT, "", text)
             held = [word._replace(is_volatile=word.is_volatile or ":" in word.text) for word in held]
-        tokens = iter(held)
-        return [next(tokens) if word == "\0" else self._plain(word) for word in re.findall(_WORD, text)]
+        tokens, is_figure = iter(held), bool(re.search(_FIGURE, text))
+        words = re.findall(_WORD, text)
+        return [next(tokens) if word == "\0" else self._plain(word, is_figure) for word in words]
 
     def _token(self, token: str) -> _Word:
         is_hex = re.fullmatch(_HEX, token)
@@ -83,12 +89,17 @@ class Printout(NamedTuple):
         may_be_id = is_id or (is_hex and not is_volatile)
         return _Word(token, is_volatile, f"id of {len(token)}" if may_be_id else None)
 
-    def _plain(self, word: str) -> _Word:
+    def _plain(self, word: str, is_figure: bool) -> _Word:
         """`print(time.time() - started)` gives more decimals than a result has, within the run's time."""
         if word.isdigit():
             return _Word(word, resembles=f"id of {len(word)}")
         decimals = re.fullmatch(r"\d+\.(\d{4,})(?:e-\d+)?", word)
-        if not decimals or float(word) > self.period.end - self.period.start or _is_a_ratio(word):
+        if (
+            is_figure
+            or not decimals
+            or float(word) > self.period.end - self.period.start
+            or _is_a_ratio(word)
+        ):
             return _Word(word)
         # Rounding to six decimals may leave zeros at the end, which are not printed.
         return _Word(word, len(decimals[1]) >= 6, "duration")
