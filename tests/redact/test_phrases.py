@@ -134,7 +134,11 @@ PLACES = {
         '{"pw":"@@"}',
         "密码是“@@”",
     ],
-    "opensesame": ["curl -u bob:@@ https://a.cn", "create user 'bob'@'%' identified by '@@'"],
+    "opensesame": [
+        "tool --密码 @@ now",
+        "curl -u bob:@@ https://a.cn",
+        "create user 'bob'@'%' identified by '@@'",
+    ],
     "Summer_2024": ["DB_PASSWORD_PROD=@@"],
     "3f2b8c1e-aaaa-4bbb-8ccc-123456789abc": ["ARK_KEY=@@"],
     "839201": ["支付密码是@@"],

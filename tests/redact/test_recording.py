@@ -148,3 +148,24 @@ def test_a_phone_number_that_a_result_names_is_hidden_where_it_is_passed_on(proj
     """)
     assert b"13824759061" not in stored_bytes(project.home)
     assert "faithful" in project.cli("replay", "last").stderr
+
+
+def test_pieces_of_a_subclass_of_str_are_joined_too(project):
+    project.record("""
+        import enum, backtrail
+
+        class Text(str): ...
+        State = enum.StrEnum("State", "open done")
+
+        @backtrail.tool
+        def states():
+            yield from (*State, "\\ud800", Text(" or 1860"), Text("0123456 now"))
+
+        @backtrail.agent
+        def main():
+            yield from map(Text, ("call 1381", "2345678 now"))
+
+        list(states()), list(main())
+    """)
+    assert b"call 1381" not in stored_bytes(project.home)
+    assert b"or 1860" not in stored_bytes(project.home)

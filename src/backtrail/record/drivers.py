@@ -167,6 +167,7 @@ class _Items:
 
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
+        self._kind = operation.kind if isinstance(operation, Call) else None
         self._scope: Any = operation.scope
         self._items: list[Any] = []
         self.directive = operation.begin() or _PERFORM
@@ -175,8 +176,7 @@ class _Items:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        is_model = isinstance(self._operation, Call) and self._operation.kind == "llm"
-        if is_model or all(type(item) is str for item in self._items):
+        if self._kind == "llm" or all(isinstance(item, str) for item in self._items):
             self._redact_across_items()
         if error is None or isinstance(error, GeneratorExit):
             self._operation.end(self._items, {"generator": True, "incomplete": error is not None})
@@ -184,13 +184,15 @@ class _Items:
             self._operation.fail(error, self._items)
 
     def _redact_across_items(self) -> None:
-        operation = self._operation
-        recorder = operation.scope.recorder
-        is_tool = isinstance(operation, Call) and operation.kind == "tool"
-        redact = recorder.content.redactor.items if is_tool else recorder.content.redactor.chunks
+        recorder = self._operation.scope.recorder
+        redactor, chunks = recorder.content.redactor, list(self._items)
         try:
-            chunks = [loads(values.dump(item)) for item in self._items]
-            for index in redact(chunks):
+            if self._kind == "tool":
+                changed = redactor.items(chunks)
+            else:
+                chunks = [loads(values.dump(item)) for item in chunks]
+                changed = redactor.chunks(chunks)
+            for index in changed:
                 self._items[index] = restore_loosely(chunks[index])
         except Exception as bug:
             recorder.swallow(bug)

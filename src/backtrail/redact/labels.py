@@ -156,11 +156,7 @@ def _is_credential(kind: str, label: re.Match[bytes], name: str, value: str, end
         return False
     if label["pair"] and label.string[end + 1 : end + 2] == b":":
         return False
-    if (
-        name.startswith("-")
-        and name.isascii()
-        and not re.search(r"-(?:no|ask|skip)-|\w-(?:auth|pass)$", name)
-    ):
+    if name.startswith("-") and not re.search(r"-(?:no|ask|skip)-|\w-(?:auth|pass)$", name):
         is_metavar = re.fullmatch(r"[A-Z_]+|\$\w+", value)
         return not (value.startswith("-") or is_metavar or value in _PROSE_WORDS)
     if label["pair"] and b"value" not in label["pair"]:

@@ -58,13 +58,13 @@ class Redactor:
         return data
 
     def text(self, text: str) -> str:
-        data = dumps(text.encode(errors="backslashreplace").decode())
+        data = _as_json(text)
         redacted = self.json(data)
         return text if redacted is data else str(loads(redacted))
 
     def identity(self, text: str) -> str:
         """`text` for the id of a user or a session. Runs are erased by it, so no two may end up alike."""
-        data, stand_in = dumps(text.encode(errors="backslashreplace").decode()), self._rules.unique_stand_in
+        data, stand_in = _as_json(text), self._rules.unique_stand_in
         hits = self._hits(data) if self._rules.may_find(data) else []
         edits = [(hit.start, hit.end, stand_in(hit.kind, hit.value).encode()) for hit in hits]
         return str(loads(_edited(data, edits))) if edits else text
@@ -84,7 +84,7 @@ class Redactor:
 
     def items(self, texts: list[str]) -> set[int]:
         """`chunks` for strings that may as well be separate things, which must not be joined into one."""
-        texts[:] = map(self.text, texts)
+        texts[:] = (loads(self.json(_as_json(text))) for text in texts)
         edges = set(accumulate((len(dumps(text)) - 2 for text in texts), initial=1))
 
         def is_split(hit: Hit) -> bool:
@@ -143,6 +143,10 @@ class Redactor:
 
     def _edits_of(self, hits: list[Hit]) -> list[Edit]:
         return [(hit.start, hit.end, self._rules.stand_in(hit.kind, hit.value).encode()) for hit in hits]
+
+
+def _as_json(text: str) -> bytes:
+    return dumps(text.encode(errors="backslashreplace").decode())
 
 
 def _before_edits(hits: list[Hit], edits: list[Edit]) -> Iterator[Hit]:
