@@ -6,10 +6,10 @@ import shlex
 
 
 def command_line(*words: str) -> str:
-    return " ".join(map(_for_windows, words)) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(windows_word, words)) if os.name == "nt" else shlex.join(words)
 
 
-def _for_windows(word: str) -> str:
+def windows_word(word: str) -> str:
     if re.fullmatch(r"[\w.:=/\\~+-]+", word):
         return word
     # Backslashes are text, except before a quote.

@@ -133,9 +133,10 @@ class Redactor:
         hits = scanner.scan(data)
         for _ in range(_MAX_ROUNDS if hits else 0):
             edits = self._edits_of(hits)
-            if not (shown := scanner.scan(_edited(data, edits))):
+            shown = scanner.scan(_edited(data, edits))
+            if not (more := shown and list(_before_edits(shown, edits))):
                 break
-            hits = apart([*hits, *_before_edits(shown, edits)])
+            hits = apart(hits + more)
         return hits
 
     def _edits(self, data: bytes) -> list[Edit]:

@@ -5,6 +5,7 @@ import shlex
 
 from backtrail.jsontext import dumps
 from backtrail.model.run import Run, Step
+from backtrail.shell import windows_word
 
 _LONGEST_TYPED_RESULT = 160
 _ACTIVE_ON_WINDOWS = re.compile(r'\\([\\"])|([%!$`“”„])')
@@ -28,4 +29,4 @@ def fork_commands(run: Run, step: Step) -> dict[str, str]:
 def _for_windows(json_text: str) -> str:
     """No quoting stops all expansion there, but JSON can spell any character of a string by its number."""
     inert = _ACTIVE_ON_WINDOWS.sub(lambda found: f"\\u{ord(found[1] or found[2]):04x}", json_text)
-    return '"' + inert.replace('"', '""') + '"'
+    return windows_word(inert)
